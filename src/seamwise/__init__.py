@@ -1,0 +1,21 @@
+"""Exact padding, chunks, tiles, regions and subwords."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from seamwise.errors import SeamwiseError
+
+if TYPE_CHECKING:
+    from seamwise import audio, roi, subword, train
+    from seamwise.model import Model, load
+
+__all__ = ["Model", "SeamwiseError", "audio", "load", "roi", "subword", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `import seamwise` loads nothing heavy.
+    if name in ("Model", "load"):
+        return getattr(import_module("seamwise.model"), name)
+    if name in __all__:
+        return import_module(f"seamwise.{name}")
+    raise AttributeError(f"module 'seamwise' has no attribute {name!r}")

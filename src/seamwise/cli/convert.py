@@ -1,0 +1,65 @@
+"""`seamwise convert`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from seamwise.cli import options
+from seamwise.cli.picture_options import PictureOptions, preprocessing_options
+
+
+@click.command()
+@options.model
+@options.output("The .onnx file to write.")
+@click.option("--streaming", is_flag=True, help="Write a stateful model that takes chunks.")
+@click.option("--axis", type=int, default=1, show_default=True, help="The input axis to stream.")
+@click.option("--roi", is_flag=True, help="Take a camera frame and rotated regions as inputs.")
+@preprocessing_options
+@click.option("--int8", is_flag=True, help="Use 8-bit weights. The result is approximate.")
+@click.option("--sample", type=options.FILE, help="An .npz or .npy to measure --int8's error on.")
+@options.threads
+def convert(
+    output: Path,
+    streaming: bool,
+    axis: int,
+    roi: bool,
+    pictures: PictureOptions,
+    int8: bool,
+    sample: Path | None,
+    **loading: Any,
+) -> None:
+    """Write MODEL as standard ONNX, which runs without Seamwise."""
+    from seamwise.errors import located
+    from seamwise.files import atomic_file
+    from seamwise.graph.builder import serialize
+    from seamwise.model import load
+
+    if streaming and roi:
+        raise click.UsageError("give --streaming or --roi, not both")
+    if pictures.given and not roi:
+        raise click.UsageError("pre-processing options go with --roi")
+    if sample and not int8:
+        raise click.UsageError("--sample goes with --int8")
+    model = load(**loading)
+    if int8:
+        from seamwise.cli.int8 import measure_on_sample, with_measured_int8
+
+        model = with_measured_int8(model)
+        measure_on_sample(model, sample)
+    source = model._source
+    with located(source.path):
+        if streaming:
+            from seamwise.stream.prepare import streaming_graph
+
+            graph = streaming_graph(source, axis)
+        elif roi:
+            from seamwise.vision.in_graph import with_region_input
+
+            graph = with_region_input(source, pictures.preprocessing())
+        else:
+            graph = source.tuned_graph()
+        data = serialize(graph)
+    with atomic_file(output) as file:
+        file.write(data)
+    click.echo(f"wrote {output} ({len(data) / 1e6:.1f} MB)", err=True)

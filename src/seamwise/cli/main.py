@@ -1,0 +1,90 @@
+"""The `seamwise` command: finds the subcommand, and turns errors into exit statuses."""
+
+import logging
+import os
+import signal
+import sys
+from importlib import import_module
+
+import click
+
+from seamwise.errors import SeamwiseError
+
+# The summaries stand here so that --help imports no command. Each command is the function of
+# its own name in the module given.
+SECTIONS = {
+    "Models": {
+        "demo": ("demo", "Run each main job on small bundled examples."),
+        "inspect": ("inspect", "Show shapes, strides, context and padding."),
+        "convert": ("convert", "Write a model as standard ONNX, whole or streaming."),
+        "run": ("run", "Run a model whole, in chunks or in tiles."),
+        "finetune": ("finetune", "Train an nnet3 model on frame labels."),
+        "features": ("features", "Compute a model folder's input from audio."),
+    },
+    "Embedded vision": {
+        "check": ("targets", "Find what a TI TIDL board would get wrong or refuse."),
+        "fit": ("targets", "Rewrite a model to fit a TI TIDL board."),
+        "roi": ("roi", "Cut a rotated region out of an image."),
+    },
+    "Translation": {
+        "subword": ("subword", "Sample subword segmentations, reproducibly."),
+        "nmt": ("nmt", "Train a translation model, and translate."),
+    },
+    "Kaldi's commands, with Kaldi's arguments": {
+        "nnet3-compute": ("nnet3", "Propagate features through a network."),
+        "nnet3-xvector-compute": ("nnet3", "Compute one embedding for each utterance."),
+        "nnet3-info": ("nnet3", "Describe a network."),
+        "nnet3-copy": ("nnet3", "Copy or edit a network."),
+        "nnet3-init": ("nnet3", "Create or extend a network from a config."),
+    },
+}
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = import_module(f"seamwise.cli.{COMMANDS[cmd_name][0]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name, summary) for name, (_, summary) in section.items()])
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="seamwise")
+def seamwise() -> None:
+    """Exact padding, chunks, tiles, regions and subwords."""
+
+
+def describe(error: SeamwiseError | OSError) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{os.fsdecode(error.filename)}: {error.strerror}"
+    return str(error)
+
+
+class _LogFormat(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return ("warning: " if record.levelno >= logging.WARNING else "") + record.getMessage()
+
+
+def main(arguments: list[str] | None = None) -> None:
+    handler = logging.StreamHandler()
+    handler.setFormatter(_LogFormat())
+    logger = logging.getLogger("seamwise")
+    logger.handlers = [handler]
+    logger.setLevel(logging.INFO)
+    # Unwinding on SIGTERM removes half-written files.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        seamwise.main(arguments, prog_name="seamwise")
+    except (SeamwiseError, OSError) as error:
+        click.echo(f"error: {describe(error)}", err=True)
+        sys.exit(2)

@@ -1,0 +1,81 @@
+"""Options that several commands share, so that they are spelled and explained alike."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+FILE = click.Path(path_type=Path)
+
+
+class Size(click.ParamType):
+    """Positive sizes joined by x, height before width: 48x128."""
+
+    name = "size"
+
+    def __init__(self, rank: int | None = None) -> None:
+        self.rank = rank
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[int, ...]:
+        parts = [part.strip() for part in str(value).lower().split("x")]
+        if self.rank not in (None, len(parts)) or not all(p.isdecimal() and int(p) for p in parts):
+            self.fail(f"{value!r} is not a size like {'48x128' if self.rank else '1x3x48x128'}")
+        return tuple(map(int, parts))
+
+
+class NamedShape(click.ParamType):
+    name = "NAME=1x3x48x128"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str, tuple[int, ...]]:
+        name, _, size = str(value).rpartition("=")
+        if not name:
+            self.fail(f"{value!r} lacks the input's name, as in data=1x3x48x128")
+        return name, Size().convert(size, param, ctx)
+
+
+def _names(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    return [name.strip() for value in values for name in value.split(",") if name.strip()] or None
+
+
+weights = click.option("--weights", type=FILE, help="The .caffemodel of a .prototxt.")
+shapes = click.option(
+    "--shape",
+    "shapes",
+    type=NamedShape(),
+    multiple=True,
+    callback=lambda ctx, param, values: dict(values) or None,
+    help="An input's shape; repeat for each input.",
+)
+inputs = click.option(
+    "--inputs", multiple=True, callback=_names, metavar="A,B", help="Start at these tensors."
+)
+outputs = click.option(
+    "--outputs", multiple=True, callback=_names, metavar="A,B", help="End at these tensors."
+)
+subsampling = click.option(
+    "--subsampling",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="nnet3: one output frame for every N input frames (3 for chain models).",
+)
+threads = click.option(
+    "--threads", type=click.IntRange(1, 4096), metavar="N", help="Use at most N cores."
+)
+device = click.option(
+    "--device",
+    type=click.Choice(["cpu", "cuda"], case_sensitive=False),
+    default="cpu",
+    help="Where to compute.",
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def output(description: str) -> Any:
+    return click.option("-o", "--output", type=FILE, required=True, help=description)
+
+
+def model(command: Any) -> Any:
+    """MODEL, and the options that `seamwise.load` takes under the same names."""
+    for option in (subsampling, outputs, inputs, shapes, weights):
+        command = option(command)
+    return click.argument("path", metavar="MODEL", type=FILE)(command)

@@ -1,0 +1,1 @@
+"""The parts of `seamwise demo`, on examples of our own making."""

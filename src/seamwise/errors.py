@@ -1,0 +1,26 @@
+"""The one exception that Seamwise raises for bad input, and ways to place it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+
+
+class SeamwiseError(ValueError):
+    """Bad input or an impossible request. The message names the file, the place and the cause."""
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put `place` (a file, a line, a layer) in front of any SeamwiseError raised inside."""
+    try:
+        yield
+    except SeamwiseError as error:
+        error.args = (f"{place}: {error}",)
+        raise
+
+
+def require_train_extra(*modules: str) -> None:
+    """Say how to install the `train` extra if one of `modules` is missing."""
+    for module in modules:
+        if find_spec(module) is None:
+            raise SeamwiseError(f"this needs {module}; run: pip install 'seamwise[train]'")

@@ -1,0 +1,83 @@
+"""Reading text as users save it, and writing files whole or not at all."""
+
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+from seamwise.errors import SeamwiseError
+
+PathLike = str | os.PathLike[str]
+
+
+def read_text(path: PathLike) -> str:
+    """The text of a UTF-8 file, without byte-order mark and with "\\n" for every line end."""
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise SeamwiseError(f"{path}: line {line}: not UTF-8 text") from None
+
+
+def _beside(target: Path, role: str) -> Path:
+    if not target.parent.is_dir():
+        raise SeamwiseError(f"{target}: the folder {target.parent} does not exist")
+    return target.with_name(f".{role}-{secrets.token_hex(4)}-{target.name[-100:]}")
+
+
+@contextmanager
+def atomic_path(path: PathLike) -> Iterator[Path]:
+    """A scratch path, with the same suffix, that replaces `path` if the block succeeds."""
+    if Path(path).is_dir():
+        raise SeamwiseError(f"{path}: is a folder, but a file name is needed")
+    if Path(path).exists() and not Path(path).is_file():
+        yield Path(path)  # A device or a named pipe must not be replaced.
+        return
+    target = Path(path).resolve()
+    scratch = _beside(target, "partial")
+    try:
+        yield scratch
+        scratch.replace(target)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_file(path: PathLike) -> Iterator[IO[bytes]]:
+    """A binary file that appears at `path` if the block succeeds."""
+    with atomic_path(path) as scratch, scratch.open("wb") as file:
+        yield file
+
+
+@contextmanager
+def atomic_folder(path: PathLike, *, marker: str) -> Iterator[Path]:
+    """A scratch folder that becomes `path` if the block succeeds.
+
+    A folder already at `path` must be empty or hold the file `marker`, which shows that the same
+    command wrote it. Entries that the block did not write again are kept out of harm's way: they
+    move into the new folder.
+    """
+    target = Path(path).resolve()
+    if target.exists() and not target.is_dir():
+        raise SeamwiseError(f"{path}: is a file, but a folder name is needed")
+    if target.exists() and any(target.iterdir()) and not (target / marker).exists():
+        raise SeamwiseError(f"{path}: holds other files; choose a new or empty folder")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    scratch = _beside(target, "partial")
+    scratch.mkdir()
+    try:
+        yield scratch
+        if target.exists():
+            earlier = target.rename(_beside(target, "earlier"))
+            scratch.rename(target)
+            for entry in earlier.iterdir():
+                if not (target / entry.name).exists():
+                    entry.rename(target / entry.name)
+            shutil.rmtree(earlier)
+        else:
+            scratch.rename(target)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,71 @@
+"""ONNX files as models. Running one as it is declared needs ONNX Runtime alone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cache, cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from seamwise.runtime.session import Arrays, Compute, Session, Shape
+from seamwise.source import Options, Runner, Source
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+
+class OnnxSource(Source):
+    format = "ONNX"
+
+    def __init__(self, path: Path, options: Options) -> None:
+        options.refuse("an ONNX model", "weights", "subsampling")
+        self.path = path
+        self._options = options
+        self._is_changed = bool(options.shapes or options.inputs or options.outputs)
+
+    @cached_property
+    def _model(self) -> ir.Model:
+        from seamwise.graph.editing import cut, declare_shapes
+        from seamwise.graph.reading import read_onnx
+
+        model = read_onnx(self.path)
+        if self._options.inputs or self._options.outputs:
+            cut(model, self._options.inputs, self._options.outputs)
+        if self._options.shapes:
+            declare_shapes(model, self._options.shapes)
+        return model
+
+    def graph(self) -> ir.Model:
+        return self._model.clone()
+
+    def input_shapes(self) -> dict[str, Shape]:
+        from seamwise.graph.editing import declared_shape
+
+        return {str(value.name): declared_shape(value) for value in self._model.graph.inputs}
+
+    def runner(self, compute: Compute) -> Runner:
+        @cache
+        def for_any_size() -> Session:
+            from seamwise.graph.builder import serialize
+            from seamwise.graph.editing import free_sizes
+
+            model = self.graph()
+            free_sizes(model)
+            return Session(serialize(model), compute)
+
+        if self._is_changed:
+            return for_any_size()
+        as_declared = Session(self.path, compute)
+
+        def run(feeds: Mapping[str, Any]) -> Arrays:
+            declared = as_declared.input_shapes
+            fits = all(_fits(np.shape(feeds[n]), declared[n]) for n in feeds if n in declared)
+            return as_declared(feeds) if fits else for_any_size()(feeds)
+
+        return run
+
+
+def _fits(actual: tuple[int, ...], declared: Shape) -> bool:
+    return all(isinstance(d, str) or d == a for a, d in zip(actual, declared, strict=False))

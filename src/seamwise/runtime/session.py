@@ -1,0 +1,108 @@
+"""One graph loaded into ONNX Runtime."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+from onnxruntime.capi import onnxruntime_pybind11_state as native
+
+from seamwise.errors import SeamwiseError
+
+Arrays = dict[str, NDArray[Any]]
+Shape = tuple[int | str, ...]
+
+_RUNTIME_ERRORS = tuple(
+    kind for kind in vars(native).values() if isinstance(kind, type) and issubclass(kind, Exception)
+)
+_NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
+
+
+@dataclass(frozen=True)
+class Compute:
+    """Where a graph runs: on how many cores (None for all), and on "cpu" or "cuda"."""
+
+    threads: int | None = None
+    device: str = "cpu"
+
+    def providers(self) -> list[Any]:
+        if self.device == "cpu":
+            return ["CPUExecutionProvider"]
+        if self.device != "cuda":
+            raise SeamwiseError(f"unknown device {self.device!r}; choose cpu or cuda")
+        if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+            raise SeamwiseError(
+                "this ONNX Runtime has no CUDA provider; run: pip uninstall onnxruntime && "
+                "pip install 'onnxruntime-gpu[cuda,cudnn]'"
+            )
+        onnxruntime.preload_dlls()
+        # TF32 keeps 10 bits of each factor, which is far from exact.
+        return [("CUDAExecutionProvider", {"use_tf32": 0}), "CPUExecutionProvider"]
+
+
+@contextmanager
+def runtime_errors(doing: str) -> Iterator[None]:
+    """Report ONNX Runtime's failures as bad input."""
+    try:
+        yield
+    except (*_RUNTIME_ERRORS, RuntimeError, UnicodeDecodeError) as error:
+        cause = " ".join(str(error).split(" : ", 3)[-1].split())
+        raise SeamwiseError(f"ONNX Runtime cannot {doing}: {cause}") from None
+
+
+def check_input_names(expected: Iterable[str], given: Iterable[str]) -> None:
+    expected, given = list(expected), list(given)
+    if missing := [name for name in expected if name not in given]:
+        raise SeamwiseError(f"input {missing[0]!r} is missing; given: {', '.join(given) or 'none'}")
+    if unknown := [name for name in given if name not in expected]:
+        raise SeamwiseError(f"there is no input {unknown[0]!r}; inputs: {', '.join(expected)}")
+
+
+class Session:
+    """Call it with a dict of arrays. They are converted to the types that the graph declares."""
+
+    def __init__(self, model: bytes | Path, compute: Compute) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = compute.threads or 0
+        options.log_severity_level = 4  # Failures arrive as exceptions; one message is enough.
+        providers = compute.providers()
+        with runtime_errors("load the model"):
+            self.native = onnxruntime.InferenceSession(
+                model, options, providers, enable_fallback=False
+            )
+            if compute.device == "cuda" and self.native.get_providers() == providers[1:]:
+                raise SeamwiseError("ONNX Runtime found no usable GPU; check the CUDA driver")
+            inputs = self.native.get_inputs()
+            self.input_shapes: dict[str, Shape] = {
+                value.name: tuple("?" if size is None else size for size in value.shape)
+                for value in inputs
+            }
+            self.input_types = {value.name: _numpy_type(value.name, value.type) for value in inputs}
+            self.output_names: list[str] = [value.name for value in self.native.get_outputs()]
+
+    def __call__(self, feeds: Mapping[str, Any]) -> Arrays:
+        check_input_names(self.input_types, feeds)
+        arrays = {name: as_type(name, feeds[name], kind) for name, kind in self.input_types.items()}
+        with runtime_errors("run the model on this input"):
+            return dict(zip(self.output_names, self.native.run(None, arrays), strict=True))
+
+
+def as_type(name: str, data: Any, kind: np.dtype[Any]) -> NDArray[Any]:
+    """`data` as an array of the input's type, unless that would drop fractions or fail."""
+    array = np.asarray(data)
+    both_integers = array.dtype.kind in "iu" and kind.kind in "iu"
+    if not both_integers and not np.can_cast(array.dtype, kind, "same_kind"):
+        raise SeamwiseError(f"input {name!r} must hold {kind}, not {array.dtype}")
+    return np.asarray(array, kind, order="C")
+
+
+def _numpy_type(name: str, declared: str) -> np.dtype[Any]:
+    element = declared.removeprefix("tensor(").removesuffix(")")
+    try:
+        return np.dtype(_NUMPY_NAMES.get(element, element))
+    except (TypeError, ValueError, SyntaxError):
+        raise SeamwiseError(f"input {name!r} is a {declared}, which NumPy cannot hold") from None

@@ -1,0 +1,79 @@
+"""What every model format provides, so that the rest is written once, against ONNX."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from seamwise.errors import SeamwiseError
+from seamwise.runtime.session import Arrays, Compute, Session, Shape
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+    from seamwise.facts import LayerFacts
+
+Runner = Callable[[Mapping[str, Any]], Arrays]
+
+
+@dataclass(frozen=True)
+class Options:
+    """The choices that a graph is derived with; see `seamwise.load`."""
+
+    weights: Path | None = None
+    shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    inputs: Sequence[str] | None = None
+    outputs: Sequence[str] | None = None
+    subsampling: int | None = None
+
+    def refuse(self, kind: str, *names: str) -> None:
+        for name in names:
+            if getattr(self, name):
+                raise SeamwiseError(f"--{name} does not apply to {kind}")
+
+
+class Source(ABC):
+    """A parsed model file. Each graph that it returns is new, and the caller may change it."""
+
+    format: str
+    path: Path
+
+    @abstractmethod
+    def input_shapes(self) -> dict[str, Shape]:
+        """The declared sizes, with strings where none is declared."""
+
+    @abstractmethod
+    def graph(self) -> ir.Model:
+        """The literal graph: every weight under its own name, in its stored layout."""
+
+    def outline(self) -> ir.Model:
+        """A graph with the right shapes, never to be run: it may lack the weights' values."""
+        return self.graph()
+
+    def tuned_graph(self) -> ir.Model:
+        """The same function as `graph`, rewritten for speed."""
+        return self.graph()
+
+    def runner(self, compute: Compute) -> Runner:
+        from seamwise.graph.builder import serialize
+
+        return Session(serialize(self.tuned_graph()), compute)
+
+    def layers(self) -> list[LayerFacts] | None:
+        """Rows for `inspect`, from a format that knows more than its graph shows."""
+        return None
+
+    def properties(self) -> dict[str, Any]:
+        """More entries for `inspect --json`."""
+        return {}
+
+    def remarks(self) -> list[str]:
+        """Sentences that `inspect` prints under its table."""
+        return []
+
+    def write(self, path: Path, weights: Arrays) -> None:
+        """Write the model in its own format, with `weights` replacing those of the same name."""
+        raise SeamwiseError(f"{self.format} models cannot be written back")
