@@ -1,0 +1,25 @@
+"""What `finetune` and `nmt train` share: processes, updates, checkpoints and stopping. Internal.
+
+    with start_team(device="cpu", threads=2) as team:
+        torch.manual_seed(seed)
+        model = build_model().to(team.device)
+        optimizer = torch.optim.Adam(model.parameters())
+        settings = {"--seed": seed, "--feats": fingerprint(feats)}
+        loop = Loop(team, model, optimizer, checkpoint=path, settings=settings, seed=seed)
+        position = loop.resume() or {"batch": 0}
+        with loop.stoppable():
+            for batch in batches_of(team.rank, team.size, start=position["batch"]):
+                loop.update([batch], summed_loss, count=batch.frames, learning_rate=1e-3)
+                position["batch"] += 1
+                loop.save_if_due(lambda: position)
+        loop.save(position)
+        team.on_main(write_model)
+
+Every process makes the same calls in the same order, so all need the same number of batches.
+"""
+
+from seamwise.train.loop.checkpoint import Fingerprint, fingerprint
+from seamwise.train.loop.team import Team, start_team
+from seamwise.train.loop.updates import Loop
+
+__all__ = ["Fingerprint", "Loop", "Team", "fingerprint", "start_team"]
