@@ -1,0 +1,1 @@
+"""Caffe models: the schema, reading and writing files, and each layer as ONNX."""
