@@ -33,7 +33,8 @@ def atomic_path(path: PathLike) -> Iterator[Path]:
     """A scratch path, with the same suffix, that replaces `path` if the block succeeds."""
     if Path(path).is_dir():
         raise SeamwiseError(f"{path}: is a folder, but a file name is needed")
-    if Path(path).exists() and not Path(path).is_file():
+    is_descriptor = os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
+    if is_descriptor or (Path(path).exists() and not Path(path).is_file()):
         yield Path(path)  # A device or a named pipe must not be replaced.
         return
     target = Path(path).resolve()

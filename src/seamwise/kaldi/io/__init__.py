@@ -1,0 +1,1 @@
+"""Kaldi's ways of storing things: tokens, matrices, archives, pipes and option files."""

@@ -1,0 +1,113 @@
+"""Kaldi's extended file names: `-`, `command |`, `| command` and `file:offset`."""
+
+import io
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import IO, Any, TypeVar, cast
+
+from seamwise.errors import SeamwiseError, located
+from seamwise.files import atomic_file
+from seamwise.kaldi.io.reader import Reader
+
+Parsed = TypeVar("Parsed")
+
+# Pipes often call these, and should work where Kaldi is not installed.
+_OWN_PROGRAMS = ("nnet3-compute", "nnet3-xvector-compute", "nnet3-info", "nnet3-copy", "nnet3-init")
+_WITH_OFFSET = re.compile(r"(.+):([0-9]{1,18})")
+
+
+def is_command(name: str) -> bool:
+    return name.rstrip().endswith("|")
+
+
+def split_offset(name: str) -> tuple[str, int | None]:
+    match = _WITH_OFFSET.fullmatch(name)
+    return (match[1], int(match[2])) if match else (name, None)
+
+
+@contextmanager
+def _running(command: str, **pipe: Any) -> Iterator["subprocess.Popen[bytes]"]:
+    with TemporaryDirectory() as stand_ins:
+        for program in _OWN_PROGRAMS:
+            script = Path(stand_ins, program)
+            python = shlex.quote(sys.executable)
+            script.write_text(f'#!/bin/sh\nexec {python} -m seamwise {program} "$@"\n')
+            script.chmod(0o700)
+        environment = {**os.environ, "PATH": os.pathsep.join([*os.get_exec_path(), stand_ins])}
+        process = subprocess.Popen(command, shell=True, env=environment, **pipe)
+        try:
+            with process:
+                yield process
+        except (SeamwiseError, BrokenPipeError):
+            # A failed command explains a short read better than the read does. A status above
+            # 128 only says that closing the pipe stopped it.
+            if not 0 < process.returncode <= 128:
+                raise
+        if 0 < process.returncode != 141:
+            raise SeamwiseError(f"the command {command.strip()!r} failed ({process.returncode})")
+
+
+@contextmanager
+def open_file(path: str | Path) -> Iterator[Reader]:
+    """A reader on a plain file, whose name is never taken for a command."""
+    if "\0" in str(path):
+        raise SeamwiseError(f"{str(path)[:40]!r} is not a file name")
+    with Path(path).open("rb") as file:
+        yield Reader(file, os.fstat(file.fileno()).st_size if Path(path).is_file() else None)
+
+
+@contextmanager
+def open_input(name: str) -> Iterator[Reader]:
+    """A reader on an rxfilename that the user typed. A command in it is run."""
+    if name in ("", "-"):
+        yield Reader(cast("io.BufferedReader[Any]", sys.stdin.buffer), None)
+    elif is_command(name):
+        with _running(name.rstrip()[:-1], stdout=subprocess.PIPE) as process:
+            yield Reader(cast("io.BufferedReader[Any]", process.stdout), None)
+    else:
+        path, offset = split_offset(name)
+        with open_file(path) as reader:
+            if offset is not None:
+                reader.seek(offset)
+            yield reader
+
+
+@contextmanager
+def open_output(name: str) -> Iterator[IO[bytes]]:
+    """A stream to a wxfilename that the user typed. A file appears whole or not at all."""
+    if name in ("", "-"):
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    elif name.lstrip().startswith("|"):
+        with _running(name.lstrip()[1:], stdin=subprocess.PIPE) as process:
+            yield cast("IO[bytes]", process.stdin)
+    else:
+        with atomic_file(name) as file:
+            yield file
+
+
+def read_object(name: str | Path, read: Callable[[Reader], Parsed]) -> Parsed:
+    """The one object in a file (a Path) or behind an rxfilename that the user typed (a str)."""
+    with open_file(name) if isinstance(name, Path) else open_input(name) as reader, located(name):
+        reader.begin_object()
+        return read(reader)
+
+
+def read_lines(name: str | Path) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, stripped, with their numbers. `name` is as above."""
+    with open_file(name) if isinstance(name, Path) else open_input(name) as reader, located(name):
+        reader.skip_byte_order_mark()
+        number = 0
+        while reader.peek():
+            number += 1
+            if "\0" in (line := reader.line()):
+                raise SeamwiseError(f"line {number}: expected UTF-8 text, found binary data")
+            if line:
+                yield number, line

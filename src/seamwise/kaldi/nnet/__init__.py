@@ -1,0 +1,1 @@
+"""An nnet3 network as its file describes it."""
