@@ -1,0 +1,52 @@
+"""`seamwise roi`."""
+
+from pathlib import Path
+
+import click
+
+from seamwise.cli import options
+from seamwise.cli.picture_options import PictureOptions, preprocessing_options, region_option
+
+
+@click.command()
+@click.argument("image", type=options.FILE)
+@region_option(required=True)
+@click.option("--size", type=options.Size(2), required=True, metavar="HxW", help="Rows x columns.")
+@options.output("An image, or an .npy or .npz for a float batch of N x C x H x W.")
+@preprocessing_options
+def roi(
+    image: Path,
+    regions: tuple[tuple[float, float, float], ...],
+    size: tuple[int, int],
+    output: Path,
+    pictures: PictureOptions,
+) -> None:
+    """Cut rotated regions out of IMAGE. Several regions become OUT-0.png, OUT-1.png and so on."""
+    import cv2
+    import numpy as np
+
+    from seamwise.arrays import ARRAY_SUFFIXES, write_arrays
+    from seamwise.roi import extract
+    from seamwise.vision.frames import read_image, write_image
+
+    as_batch = output.suffix.lower() in ARRAY_SUFFIXES
+    if pictures.given and not as_batch:
+        raise click.UsageError("pre-processing options go with an .npy or .npz as output")
+    depth = (
+        0
+        if as_batch or output.suffix.lower() not in (".png", ".tif", ".tiff")
+        else cv2.IMREAD_ANYDEPTH
+    )
+    frame = np.atleast_3d(read_image(image, cv2.IMREAD_ANYCOLOR | depth))
+    x, y, theta = np.transpose(regions)
+    patches = extract(frame, x, y, theta, size)
+    if as_batch:
+        write_arrays(
+            output, {"data": pictures.preprocessing().apply(patches.transpose(0, 3, 1, 2))}
+        )
+        click.echo(f"wrote {output}", err=True)
+        return
+    for number, patch in enumerate(patches):
+        path = output if len(patches) == 1 else output.with_stem(f"{output.stem}-{number}")
+        write_image(path, patch)
+        click.echo(f"wrote {path}", err=True)

@@ -1,0 +1,1 @@
+"""Pictures as a model's input: reading them, pre-processing, and regions inside the graph."""

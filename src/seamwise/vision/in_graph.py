@@ -1,0 +1,159 @@
+"""Cutting rotated regions inside the ONNX graph, at a cost that follows the region's size.
+
+GridSample would need the whole frame as planar floats. Here only the four neighbours of each
+sample are gathered, as bytes, and already in planar order.
+"""
+
+import math
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from seamwise.errors import SeamwiseError
+from seamwise.graph.builder import GraphBuilder, serialize, tidy
+from seamwise.graph.editing import declared_shape, free_sizes
+from seamwise.runtime.session import Compute, Session
+from seamwise.source import Source
+from seamwise.vision.preprocessing import PictureInput, Preprocessing, picture_input
+
+FRAME, ROIS = "frame", "rois"
+_FAR_AWAY = 4e6  # Beyond any frame, and small enough for float32 to count pixels exactly.
+
+
+def with_region_input(source: Source, preprocessing: Preprocessing) -> ir.Model:
+    """The model, taking a uint8 `frame` (H x W x C) and `rois` (N x 3) in place of its picture."""
+    return prepend_regions(
+        source.tuned_graph(), picture_input(source.input_shapes()), preprocessing
+    )
+
+
+def prepend_regions(model: ir.Model, picture: PictureInput, recipe: Preprocessing) -> ir.Model:
+    size = picture.required_size()
+    recipe = recipe.for_input(picture.channels, size)
+    model = with_opset_at_least(model, 11)
+    free_sizes(model)
+    if len(model.graph.inputs) == 1 and not _takes_batches(model, picture):
+        model = _one_region_at_a_time(model, picture)
+    graph = model.graph
+    batch = next(value for value in graph.inputs if value.name == picture.name)
+    graph.inputs.remove(batch)
+    if taken := {FRAME, ROIS} & {value.name for value in (*graph.inputs, *graph.outputs)}:
+        raise SeamwiseError(f"the model already has an input or output named {taken.pop()!r}")
+    build = GraphBuilder(graph)
+    frame = build.input(FRAME, ["height", "width", picture.channels], ir.DataType.UINT8)
+    rois = build.input(ROIS, ["regions", 3])
+    with build.layer("roi", "RotatedRegion"):
+        regions = _sample(build, frame, rois, size, recipe.channel_order(picture.channels))
+        if recipe.mean.any():
+            regions = build.op("Sub", regions, recipe.mean)
+        if (recipe.scale != 1).any():
+            regions = build.op("Mul", regions, recipe.scale)
+        if batch.dtype != ir.DataType.FLOAT:
+            regions = build.op("Cast", regions, to=batch.dtype)
+    regions.type = batch.type
+    regions.shape = ir.Shape(["regions", picture.channels, *size])
+    batch.replace_all_uses_with(regions)
+    tidy(model)
+    return model
+
+
+def with_opset_at_least(model: ir.Model, version: int) -> ir.Model:
+    if model.opset_imports.get("", version) >= version:
+        return model
+    model.ir_version = max(model.ir_version, 7)
+    try:
+        return ir.from_proto(onnx.version_converter.convert_version(ir.to_proto(model), version))
+    except (RuntimeError, onnx.version_converter.ConvertError) as error:
+        raise SeamwiseError(f"export the model with opset {version} or later: {error}") from None
+
+
+def _sample(
+    build: GraphBuilder, frame: ir.Value, rois: ir.Value, size: tuple[int, int], order: list[int]
+) -> ir.Value:
+    """N x C x h x w. Shapes below are [neighbour row, neighbour column, N, C, pixel]."""
+    op, channels = build.op, len(order)
+    # Samples are counted from a pixel near the centre, so they are as exact far from the origin.
+    centre = op("Clip", build.slice(rois, 1, 0, 2), -_FAR_AWAY, _FAR_AWAY)
+    origin = op("Floor", centre)
+    fraction = op("Sub", centre, origin)
+    angle = op("Mul", build.slice(rois, 1, 2, 3), math.pi / 180)
+    cos, sin = op("Cos", angle), op("Sin", angle)
+    rows, columns = np.indices(size).reshape(2, -1) - (np.array(size)[:, None] - 1) / 2
+    grid = build.constant(np.array([columns, rows, np.ones_like(rows)], np.float32))
+    shape = op("Shape", frame)
+
+    def along(axis: int, *direction: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value]:
+        """The first neighbour's position, both neighbours' weights, and the step between them."""
+        column = 1 - axis
+        start = op("Reshape", build.slice(origin, 1, column, column + 1), [-1, 1, 1])
+        mapping = op("Concat", *direction, build.slice(fraction, 1, column, column + 1), axis=1)
+        point = op("MatMul", op("Reshape", mapping, [-1, 1, 3]), grid)
+        last = op("Sub", op("Cast", op("Gather", shape, axis), to=ir.DataType.FLOAT), 1.0)
+        step = op("Min", last, 1.0)  # A frame one pixel across has no second neighbour.
+        # Neighbours are kept inside the frame. The farther the sample is from them the less they
+        # weigh, and from one pixel on nothing, which is what zeros outside would give.
+        first = op("Clip", op("Add", op("Floor", point), start), 0.0, op("Sub", last, step))
+        second = np.arange(2, dtype=np.float32).reshape([2, 1, 1, 1, 1][: 5 - axis])
+        offset = op("Sub", point, op("Sub", first, start))
+        peak = op("Max", 1 - second, step)
+        weights = op("Relu", op("Sub", peak, op("Abs", op("Sub", offset, second))))
+        steps = op("Mul", second, step)
+        return (
+            op("Cast", first, to=ir.DataType.INT32),
+            weights,
+            op("Cast", steps, to=ir.DataType.INT32),
+        )
+
+    row, row_weights, row_steps = along(0, sin, cos)
+    column, column_weights, column_steps = along(1, cos, op("Neg", sin))
+    width = op("Cast", op("Gather", shape, 1), to=ir.DataType.INT32)
+
+    def address(row: ir.Value, column: ir.Value) -> ir.Value:
+        return op("Mul", op("Add", op("Mul", row, width), column), np.int32(channels))
+
+    neighbours = op("Add", address(row_steps, column_steps), np.array(order, np.int32)[:, None])
+    addresses = op("Reshape", op("Add", address(row, column), neighbours), [-1])
+    pixels = op("GatherElements", op("Reshape", frame, [-1]), addresses)
+    pixels = op("Reshape", pixels, [2, 2, -1, channels, math.prod(size)])
+    weights = op("Mul", row_weights, column_weights)
+    weighted = op("Mul", op("Cast", pixels, to=ir.DataType.FLOAT), weights)
+    total = op("MatMul", np.ones((1, 4), np.float32), op("Reshape", weighted, [4, -1]))
+    return op("Reshape", total, [-1, channels, *size])
+
+
+def is_detection_table(shape: tuple[int, ...]) -> bool:
+    """SSD's 1 x 1 x rows x 7, whose first column numbers the pictures of the batch."""
+    return len(shape) == 4 and shape[:2] == (1, 1) and shape[3] == 7
+
+
+def _takes_batches(model: ir.Model, picture: PictureInput) -> bool:
+    """Whether two pictures give two results. Exporters often write a batch of 1 into a Reshape."""
+    session = Session(serialize(model), Compute(threads=1))
+    one = np.zeros((1, picture.channels, *picture.required_size()), np.uint8)
+    alone = session({picture.name: one})
+    try:
+        together = session({picture.name: np.concatenate([one, one])})
+    except SeamwiseError:
+        return False
+    return any(is_detection_table(array.shape) for array in together.values()) or all(
+        array.ndim and len(array) == 2 * len(alone[name]) for name, array in together.items()
+    )
+
+
+def _one_region_at_a_time(model: ir.Model, picture: PictureInput) -> ir.Model:
+    """The same model inside a Scan over its batch, with the results joined along axis 0."""
+    body = model.graph
+    build = GraphBuilder(ir.Graph([], [], nodes=[], name="main", opset_imports=body.opset_imports))
+    batch = build.input(picture.name, declared_shape(body.inputs[0]))
+    batch.type = body.inputs[0].type
+    singles = build.op("Reshape", batch, [-1, 1, picture.channels, *picture.required_size()])
+    stacks = build.ops(len(body.outputs), "Scan", singles, body=body, num_scan_inputs=1)
+    for stack, output in zip(stacks, body.outputs, strict=True):
+        rest = build.slice(build.op("Shape", stack), 0, 2)
+        joined = build.op("Reshape", stack, build.op("Concat", [-1], rest, axis=0))
+        shape = declared_shape(output) or ["regions"]
+        build.output(joined, output.name, shape, output.dtype or ir.DataType.FLOAT)
+    wrapped = build.finish()
+    wrapped.ir_version = max(model.ir_version, 7)
+    return wrapped

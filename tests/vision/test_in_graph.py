@@ -1,0 +1,64 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from tests.vision.reference import noise, region, save_fixed_size, save_identity
+
+SIZE = (6, 10)
+
+
+def converted(cli, model, *options):
+    output = model.with_name("roi.onnx")
+    cli("convert", model, "--roi", *options, "-o", output)
+    onnx.checker.check_model(output, full_check=True)
+    return onnxruntime.InferenceSession(output)
+
+
+def planar(frame, rois):
+    return np.array([region(frame, *roi, SIZE) for roi in rois]).transpose(0, 3, 1, 2)
+
+
+@pytest.mark.parametrize("shape", [(30, 50, 3), (1, 50, 3), (30, 1, 3), (2, 2, 3), (1100, 4000, 3)])
+def test_agrees_with_the_formula_inside_and_outside(cli, tmp_path, shape):
+    session = converted(cli, save_identity(tmp_path / "net.onnx"))
+    low, high = (-10, -10, -400), (shape[1] + 10, shape[0] + 10, 400)
+    rois = np.random.default_rng(1).uniform(low, high, (200, 3)).astype(np.float32)
+    rois[:4] = [(0, 0, 0), (shape[1] - 1, shape[0] - 1, 90), (1e12, 3, 20), (3, -1e12, 20)]
+    frame = noise(*shape)
+    (result,) = session.run(None, {"frame": frame, "rois": rois})
+    np.testing.assert_allclose(result, planar(frame, rois), atol=0.01, rtol=0)
+    assert session.run(None, {"frame": frame, "rois": rois[:0]})[0].shape == (0, 3, *SIZE)
+
+
+@pytest.mark.parametrize("opset", [9, 13, 21])
+def test_pre_processing_follows_the_cut(cli, tmp_path, opset):
+    model = save_identity(tmp_path / "net.onnx", opset=opset)
+    session = converted(cli, model, "--mean", "10,100,200", "--scale", "1/64", "--rgb")
+    frame, rois = noise(30, 50, 3), np.float32([(2, 3, 25)])
+    expected = (planar(frame, rois)[:, ::-1] - np.reshape([10, 100, 200], (3, 1, 1))) / 64
+    result = session.run(None, {"frame": frame, "rois": rois})[0]
+    np.testing.assert_allclose(result, expected, atol=1e-4)
+
+
+def test_a_model_fixed_to_one_picture_takes_many_regions(cli, tmp_path):
+    session = converted(cli, save_fixed_size(tmp_path / "net.onnx"))
+    frame, rois = noise(30, 50, 3), np.float32([(20, 13, 25), (30, 8, -70), (0, 0, 5)])
+    (result,) = session.run(["out"], {"frame": frame, "rois": rois})
+    np.testing.assert_allclose(result, planar(frame, rois).reshape(3, -1), atol=0.01)
+
+
+def test_the_frame_is_only_gathered_from(cli, tmp_path):
+    converted(cli, save_identity(tmp_path / "net.onnx"))
+    nodes = onnx.load(tmp_path / "roi.onnx").graph.node
+    views = {"frame"} | {
+        n.output[0] for n in nodes if n.op_type == "Reshape" and "frame" in n.input
+    }
+    readers = {node.op_type for node in nodes if views & set(node.input)}
+    assert readers == {"Shape", "Reshape", "GatherElements"}
+
+
+def test_a_model_without_a_size_asks_for_one(cli, tmp_path):
+    model = save_identity(tmp_path / "net.onnx", "N,3,H,W")
+    failed = cli("convert", model, "--roi", "-o", tmp_path / "roi.onnx", status=2)
+    assert "--shape data=1x3x48x128" in failed.err
