@@ -28,6 +28,9 @@ _HARMLESS = """
     accuracy_param sigmoid_param tanh_param save_output_param visualize* save_file
 """.split()  # noqa: SIM905
 
+# Control bytes, but not those of UTF-16, which gets a message of its own.
+_BINARY = re.compile(rb"(?!\xff\xfe|\xfe\xff).*[\x00-\x08\x0e-\x1f]", re.DOTALL)
+
 # V1 types are today's in capitals, with underscores between words, except for these.
 _V1_TYPES = {
     "ABSVAL": "AbsVal",
@@ -118,12 +121,11 @@ def read_prototxt(path: Path) -> Document:
         start = file.read(1024)
     with located(path):
         refuse_other_formats(start)
-        if path.suffix.lower() == ".caffemodel" or re.search(rb"[\x00-\x08\x0e-\x1f]", start):
-            if not start.startswith((b"\xff\xfe", b"\xfe\xff")):
-                raise SeamwiseError(
-                    "this is a binary file, not a prototxt; are the arguments swapped? "
-                    "Give the .prototxt as the model, and the .caffemodel as --weights"
-                )
+        if path.suffix.lower() == ".caffemodel" or _BINARY.match(start):
+            raise SeamwiseError(
+                "this is a binary file, not a prototxt; are the arguments swapped? "
+                "Give the .prototxt as the model, and the .caffemodel as --weights"
+            )
         if path.stat().st_size > MAX_PROTOTXT_BYTES:
             raise SeamwiseError(f"a prototxt may have at most {MAX_PROTOTXT_BYTES >> 20} MB")
     text = read_text(path)

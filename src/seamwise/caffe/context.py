@@ -1,0 +1,257 @@
+"""What the function for a layer type works with: blobs, weights and the graph being built."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from math import prod
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from seamwise.caffe.caffemodel import MAX_BYTES, Caffemodel, Floats, blob_array
+from seamwise.caffe.document import Layer
+from seamwise.caffe.schema import Message, StoredBlob
+from seamwise.caffe.sizes import Free, InputAxis, Size, Sizes, described, differ, known, sources_of
+from seamwise.errors import SeamwiseError
+from seamwise.graph.builder import GraphBuilder, Operand
+
+
+@dataclass(frozen=True)
+class Blob:
+    value: ir.Value
+    shape: Sizes
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    def axis(self, index: int) -> int:
+        """An axis as a prototxt gives it, which may count from the end."""
+        if not -self.rank <= index < self.rank:
+            raise SeamwiseError(f"its input, of shape {described(self.shape)}, has no axis {index}")
+        return index % self.rank
+
+    def require_rank(self, rank: int) -> None:
+        if self.rank != rank:
+            raise SeamwiseError(f"needs an input of {rank} axes, not {described(self.shape)}")
+
+
+@dataclass(frozen=True)
+class LayerType:
+    """`lower` takes a Context and the bottoms. `bottoms` is their least and greatest number."""
+
+    lower: Callable[..., Blob | Sequence[Blob]]
+    bottoms: tuple[int, int]
+
+
+LAYER_TYPES: dict[str, LayerType] = {}
+MANY = 10_000
+
+
+def layer_type(*names: str, bottoms: tuple[int, int] = (1, 1)) -> Callable[[Any], Any]:
+    def register(function: Any) -> Any:
+        LAYER_TYPES.update(dict.fromkeys(names, LayerType(function, bottoms)))
+        return function
+
+    return register
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a weight is stored. The file holds `factor` times its values."""
+
+    layer: str
+    index: int
+    shape: tuple[int, ...]
+    factor: float = 1.0
+
+
+@dataclass
+class Findings:
+    """What a pass over the layers learns, besides the graph."""
+
+    slots: dict[str, list[Slot]] = field(default_factory=dict)
+    shared_weights: dict[str, tuple[str, ir.Value]] = field(default_factory=dict)
+    weight_bytes: int = 0
+    fixed_by: dict[InputAxis, Layer] = field(default_factory=dict)
+    sizes_of_weights: dict[Layer, Sizes] = field(default_factory=dict)
+
+
+class Context:
+    """One layer being lowered. With `placeholders`, a missing caffemodel gives zeros."""
+
+    def __init__(
+        self,
+        layer: Layer,
+        build: GraphBuilder,
+        caffemodel: Caffemodel | None,
+        findings: Findings,
+        *,
+        placeholders: bool,
+        as_declared: Findings | None,
+    ) -> None:
+        self.layer = layer
+        self.settings: Message = layer.message
+        self.build = build
+        self.op = build.op
+        self.is_jacinto = caffemodel is not None and caffemodel.is_raw(layer.name)
+        self._caffemodel = caffemodel
+        self._findings = findings
+        self._placeholders = placeholders and caffemodel is None
+        self._as_declared = as_declared
+        self._weights_read = 0
+        self.stored: list[Floats] = (caffemodel.blobs(layer.name) if caffemodel else []) or [
+            blob_array(StoredBlob.FromString(blob.SerializeToString()))
+            for blob in layer.message.blobs
+        ]
+
+    def map(self, op_type: str, x: Blob, *operands: Operand, **attributes: Any) -> Blob:
+        """An operator that keeps the shape."""
+        return Blob(self.op(op_type, x.value, *operands, **attributes), x.shape)
+
+    def pin(self, sizes: Iterable[Size]) -> tuple[int | None, ...]:
+        """The sizes as they are now; the graph will hold only for these."""
+        sizes = tuple(sizes)
+        for size in sizes:
+            for source in sources_of(size):
+                self._findings.fixed_by.setdefault(source, self.layer)
+        return tuple(map(known, sizes))
+
+    def weights_span(self, sizes: Sizes) -> tuple[int | None, ...]:
+        """`pin`, for sizes that the weights were trained for, and that no input may change."""
+        self._findings.sizes_of_weights[self.layer] = sizes
+        trained = self._as_declared.sizes_of_weights.get(self.layer) if self._as_declared else None
+        if trained and any(map(differ, trained, sizes)):
+            unit = " channels" if len(sizes) == 1 else ""
+            raise SeamwiseError(
+                f"its weights fix the size: they are for {described(trained)}{unit}, "
+                f"and this input brings {described(sizes)}"
+            )
+        return self.pin(sizes)
+
+    def alike(self, shapes: Sequence[Sizes], bottoms: Sequence[Blob]) -> Sizes:
+        """The one shape that these parts of the bottoms' shapes must have."""
+        if len({len(shape) for shape in shapes}) > 1 or any(
+            differ(size, column[0]) for column in zip(*shapes, strict=True) for size in column
+        ):
+            listed = " and ".join(described(bottom.shape) for bottom in bottoms[:8])
+            raise SeamwiseError(f"its inputs do not fit together: {listed}")
+        merged = []
+        for column in zip(*shapes, strict=True):
+            constant = next((size for size in column if isinstance(size, int)), None)
+            if constant is not None:
+                self.pin(column)
+            merged.append(constant or column[0])
+        return tuple(merged)
+
+    def size_value(self, x: Blob, start: int, stop: int | None = None) -> ir.Value:
+        """Sizes of `x` at run time, as a vector."""
+        stop = start + 1 if stop is None else stop
+        if constants := _all_constant(x.shape[start:stop]):
+            return self.build.constant(constants)
+        return self.op("Shape", x.value, start=start, end=stop)
+
+    def reshape(self, x: Blob, shape: Sizes) -> Blob:
+        """At most one free size may be new; the others must be sizes of `x`."""
+        if shape == x.shape:
+            return x
+        # To Reshape, 0 copies the size in the same place, and -1 is whatever remains.
+        target = [
+            size if isinstance(size, int) else 0 if x.shape[axis : axis + 1] == (size,) else -1
+            for axis, size in enumerate(shape)
+        ]
+        if target.count(-1) <= 1:
+            return Blob(self.op("Reshape", x.value, np.array(target, np.int64)), shape)
+        parts = [
+            self.size_value(x, x.shape.index(size)) if code == -1 and size in x.shape else [code]
+            for size, code in zip(shape, target, strict=True)
+        ]
+        return Blob(self.op("Reshape", x.value, self.op("Concat", *parts, axis=0)), shape)
+
+    def weight(
+        self,
+        role: str,
+        shape: Sequence[int | None],
+        *,
+        index: int | None = None,
+        factor: float = 1.0,
+        trained: bool = True,
+    ) -> ir.Value:
+        """The layer's next blob, as the weight `layer.role`. None in `shape` is any size."""
+        index = self._weights_read if index is None else index
+        self._weights_read = max(self._weights_read, index + 1)
+        spec = self.settings.param[index] if index < len(self.settings.param) else None
+        shared_name = spec.name if spec else ""
+        name, owner = self._findings.shared_weights.get(shared_name, ("", None))
+        if owner is not None and owner.shape == list(shape):
+            if index < len(self.stored):
+                self._findings.slots[name].append(Slot(self.layer.name, index, _sure(shape)))
+            return owner
+        name = f"{self.layer.name}.{role}"
+        if name in self._findings.slots:
+            raise SeamwiseError("an earlier layer has the same name, and weights go by name")
+        values = self.array(role, shape, index)
+        if factor != 1:
+            with np.errstate(all="ignore"):
+                values = values * np.float32(1 / factor if factor else 0)
+        self._findings.slots[name] = [Slot(self.layer.name, index, values.shape, factor)]
+        value = self.build.weight(name, values, trained=trained and not (spec and not spec.lr_mult))
+        if shared_name and trained:
+            self._findings.shared_weights.setdefault(shared_name, (name, value))
+        return value
+
+    def array(self, role: str, shape: Sequence[int | None], index: int) -> Floats:
+        """A blob's values, checked against `shape`."""
+        self._weights_read = max(self._weights_read, index + 1)
+        if 0 in shape:
+            raise SeamwiseError("num_output must be given, and above 0")
+        self._findings.weight_bytes += 4 * prod(_sure(shape))
+        if index < len(self.stored):
+            if (values := _in_shape(self.stored[index], shape)) is None:
+                raise SeamwiseError(
+                    f"its {role} is stored as {described(self.stored[index].shape)}, but its "
+                    f"settings and the size of its input call for {described(shape)}"
+                )
+            return values
+        if self._placeholders:
+            if self._findings.weight_bytes > MAX_BYTES:
+                raise SeamwiseError("the weights would pass 2 GB, the limit of Caffe's format")
+            return np.broadcast_to(np.float32(0), _sure(shape))
+        if self._caffemodel is None:
+            raise SeamwiseError("needs weights; give the .caffemodel with --weights")
+        if self.stored:
+            raise SeamwiseError(f"{self._caffemodel.path} lacks its {role} (blob {index})")
+        names = self._caffemodel.names
+        raise SeamwiseError(
+            f"{self._caffemodel.path} has no weights under this name; it has "
+            f"{', '.join(names[:6]) or 'none at all'}{', ...' if len(names) > 6 else ''}"
+        )
+
+    def check_all_weights_read(self) -> None:
+        if len(self.stored) > (expected := self._weights_read):
+            raise SeamwiseError(
+                f"{len(self.stored)} blobs are stored for it, but its settings use {expected}"
+            )
+
+
+def _all_constant(shape: Sizes) -> list[int] | None:
+    constants = [size for size in shape if not isinstance(size, Free)]
+    return constants if len(constants) == len(shape) else None
+
+
+def _sure(shape: Sequence[int | None]) -> tuple[int, ...]:
+    return tuple(size or 1 for size in shape)
+
+
+def _in_shape(stored: Floats, shape: Sequence[int | None]) -> Floats | None:
+    """Legacy blobs have ones in front, and some forks keep a vector as 1xCx1x1."""
+    sizes = stored.shape
+    if len(shape) <= 1 and stored.size == max(sizes, default=1):
+        sizes = (stored.size,)
+    while len(sizes) > len(shape) and sizes[0] == 1:
+        sizes = sizes[1:]
+    if len(sizes) != len(shape) or any(
+        wanted not in (None, size) for wanted, size in zip(shape, sizes, strict=True)
+    ):
+        return None
+    return stored.reshape(sizes)

@@ -1,0 +1,160 @@
+"""One pass over the layers, which gives the ONNX graph and every blob's shape."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+import onnx_ir as ir
+
+from seamwise.caffe.caffemodel import MAX_AXES, Caffemodel
+from seamwise.caffe.context import Blob, Context, Findings
+from seamwise.caffe.document import Layer
+from seamwise.caffe.inputs import Declared, free_shape
+from seamwise.caffe.layers import LAYER_TYPES
+from seamwise.caffe.schema import enum_name
+from seamwise.caffe.sizes import Size, Sizes, described, known
+from seamwise.caffe.wiring import Step, Tensor, Wiring, ways_around
+from seamwise.errors import SeamwiseError, located
+from seamwise.graph.builder import GraphBuilder, Operand
+
+MAX_SIZE = 2**31 - 1  # Caffe counts in 32 bits.
+
+
+class _NoGraph(GraphBuilder):
+    """For a pass that only asks about shapes, as each new input size needs."""
+
+    def ops(
+        self, output_count: int, op_type: str, *operands: Operand, **attributes: Any
+    ) -> Sequence[ir.Value]:
+        return [ir.Value() for _ in range(output_count)]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A layer with a problem has no shapes, and neither have those that read from it."""
+
+    shapes: dict[Tensor, Sizes]
+    findings: Findings
+    problems: dict[Layer, SeamwiseError]
+
+
+class Lowering:
+    """`as_declared` holds the sizes that the weights are for, when `shapes` are the data's."""
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        shapes: Mapping[str, Declared],
+        caffemodel: Caffemodel | None,
+        as_declared: Findings | None = None,
+    ) -> None:
+        self._wiring = wiring
+        self._caffemodel = caffemodel
+        self._as_declared = as_declared
+        self._shapes = {
+            tensor: free_shape(tensor.name, shapes[tensor.name], is_alone=len(wiring.inputs) == 1)
+            for tensor in wiring.inputs
+        }
+
+    def survey(self) -> Survey:
+        build, findings, problems = _NoGraph(), Findings(), {}
+        blobs = self._inputs(build)
+        for step in self._wiring.steps:
+            if all(tensor in blobs for tensor in step.reads):
+                try:
+                    self._lower(step, blobs, build, findings, placeholders=True)
+                except SeamwiseError as error:
+                    problems[step.layer] = error
+        return Survey({tensor: blob.shape for tensor, blob in blobs.items()}, findings, problems)
+
+    def graph(self, *, placeholders: bool = False) -> ir.Model:
+        build, findings = GraphBuilder(), Findings()
+        blobs = self._inputs(build)
+        for step in self._wiring.steps:
+            self._lower(step, blobs, build, findings, placeholders=placeholders)
+
+        def declared(size: Size) -> int | str:
+            is_fixed = isinstance(size, int) or (
+                size.sources and size.sources <= findings.fixed_by.keys()
+            )
+            return (known(size) if is_fixed else None) or str(size)
+
+        for blob in blobs.values():
+            blob.value.dtype = ir.DataType.FLOAT
+            blob.value.shape = ir.Shape(map(declared, blob.shape))
+        build.graph.outputs.extend(blobs[tensor].value for tensor in self._wiring.outputs)
+        return build.finish()
+
+    def _inputs(self, build: GraphBuilder) -> dict[Tensor, Blob]:
+        for tensor, shape in self._shapes.items():
+            with located(f"input {tensor.name!r}"):
+                _check_shape(shape)
+        return {
+            tensor: Blob(build.input(tensor.name, []), shape)
+            for tensor, shape in self._shapes.items()
+        }
+
+    def _lower(
+        self,
+        step: Step,
+        blobs: dict[Tensor, Blob],
+        build: GraphBuilder,
+        findings: Findings,
+        *,
+        placeholders: bool,
+    ) -> None:
+        layer = step.layer
+        with located(layer), build.layer(layer.name, layer.type):
+            self._check_understood(step)
+            context = Context(
+                layer,
+                build,
+                self._caffemodel,
+                findings,
+                placeholders=placeholders,
+                as_declared=self._as_declared,
+            )
+            bottoms = [blobs[tensor] for tensor in step.reads]
+            result = LAYER_TYPES[layer.type].lower(context, *bottoms)
+            context.check_all_weights_read()
+            tops = [result] if isinstance(result, Blob) else result
+            if len(tops) != len(step.writes):
+                raise SeamwiseError(f"gives {len(tops)} tops, but names {len(step.writes)}")
+            for tensor, top in zip(step.writes, tops, strict=True):
+                _check_shape(top.shape)
+                if top.value.is_initializer() or any(top.value is x.value for x in bottoms):
+                    top = context.map("Identity", top)
+                if tensor not in self._shapes:  # The model may be cut at one of several tops.
+                    top.value.name = tensor.name
+                    blobs[tensor] = top
+
+    def _check_understood(self, step: Step) -> None:
+        layer = step.layer
+        if layer.type not in LAYER_TYPES:
+            names = {name.lower(): name for name in LAYER_TYPES}
+            close = get_close_matches(layer.type.lower()[:100], names, n=1, cutoff=0.85)
+            hint = f" (is {names[close[0]]!r} meant?)" if close else ""
+            advice = ways_around(step, self._wiring)
+            raise SeamwiseError(f"this layer type is unknown{hint}. {advice}")
+        for field in layer.unknown_fields():
+            raise SeamwiseError(
+                f"the field {field.name!r} on line {field.line} is not understood, and may change "
+                f"the result. Delete it if it cannot. {ways_around(step, self._wiring)}"
+            )
+        least, most = LAYER_TYPES[layer.type].bottoms
+        if not least <= len(step.reads) <= most:
+            wanted = f"at least {least}" if len(step.reads) < least else f"at most {most}"
+            raise SeamwiseError(f"has {len(step.reads)} bottoms, but takes {wanted}")
+        message = layer.message
+        is_training = message.HasField("phase") and enum_name(message, "phase") == "TRAIN"
+        if is_training and layer.type == "Dropout":
+            raise SeamwiseError("'phase: TRAIN' makes its result random; delete that line")
+
+
+def _check_shape(shape: Sizes) -> None:
+    sizes = [size for size in map(known, shape) if size is not None]
+    if len(shape) > MAX_AXES or max(sizes, default=1) > MAX_SIZE:
+        raise SeamwiseError(f"the shape {described(shape[:MAX_AXES])} is beyond Caffe's limits")
+    if min(sizes, default=1) < 1:
+        raise SeamwiseError(f"too small: this leaves a blob of shape {described(shape)}")

@@ -1,0 +1,100 @@
+"""Running a Caffe model at whatever size the data has, or saying which layer forbids it."""
+
+from collections.abc import Collection, Mapping
+from functools import cached_property, lru_cache
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from seamwise.caffe.caffemodel import Caffemodel
+from seamwise.caffe.context import Findings
+from seamwise.caffe.inputs import Declared
+from seamwise.caffe.lowering import MAX_SIZE, Lowering
+from seamwise.caffe.sizes import described, known
+from seamwise.caffe.tuning import tune
+from seamwise.caffe.wiring import Wiring
+from seamwise.errors import SeamwiseError
+from seamwise.graph.builder import serialize
+from seamwise.graph.editing import declare_shapes
+from seamwise.runtime.session import Arrays, Compute, Session, check_input_names
+
+Shapes = tuple[tuple[int, ...], ...]
+
+
+class CaffeRunner:
+    """The first size gets a graph of its own, in which ONNX Runtime folds all size arithmetic.
+
+    Most programs never bring another. Later sizes share one dynamic graph, where they fit it.
+    """
+
+    def __init__(
+        self,
+        wiring: Wiring,
+        declared: Mapping[str, Declared],
+        caffemodel: Caffemodel | None,
+        findings: Findings,
+        unread_inputs: Collection[str],
+        compute: Compute,
+    ) -> None:
+        self._wiring = wiring
+        self._declared = declared
+        self._caffemodel = caffemodel
+        self._findings = findings
+        self._unread_inputs = unread_inputs
+        self._compute = compute
+        self._first_shapes: Shapes | None = None
+        self._is_shared = lru_cache(maxsize=1024)(self._check_and_choose)
+        self._own_session = lru_cache(maxsize=4)(self._new_session)
+
+    def __call__(self, feeds: Mapping[str, Any]) -> Arrays:
+        if feeds.keys() != self._declared.keys():
+            feeds = {name: x for name, x in feeds.items() if name not in self._unread_inputs}
+            check_input_names(self._declared, feeds)
+        shapes = tuple(np.shape(feeds[name]) for name in self._declared)
+        session = self._shared_session if self._is_shared(shapes) else self._own_session(shapes)
+        return session(feeds)
+
+    def _lowering(self, shapes: Shapes) -> Lowering:
+        actual = dict(zip(self._declared, shapes, strict=True))
+        return Lowering(self._wiring, actual, self._caffemodel, self._findings)
+
+    def _new_session(self, shapes: Shapes) -> Session:
+        model = self._lowering(shapes).graph()
+        declare_shapes(model, dict(zip(self._declared, shapes, strict=True)))
+        return Session(serialize(tune(model)), self._compute)
+
+    @cached_property
+    def _shared_session(self) -> Session:
+        model = Lowering(self._wiring, self._declared, self._caffemodel).graph()
+        return Session(serialize(tune(model)), self._compute)
+
+    def _check_and_choose(self, shapes: Shapes) -> bool:
+        self._check(shapes)
+        if self._first_shapes is None:
+            self._first_shapes = shapes
+        return shapes != self._first_shapes and all(
+            size in (None, shape[axis])
+            for (name, declared), shape in zip(self._declared.items(), shapes, strict=True)
+            for axis, size in enumerate(declared)
+            if axis == 1 or (name, axis) in self._findings.fixed_by
+        )
+
+    def _check(self, shapes: Shapes) -> None:
+        pairs = list(zip(self._declared.items(), shapes, strict=True))
+        changed = " and ".join(
+            f"input {name!r} is {described(shape)}, where {described(declared)} is declared"
+            for (name, declared), shape in pairs
+            if shape != declared
+        )
+        if any(len(shape) != len(declared) for (_, declared), shape in pairs):
+            raise SeamwiseError(f"{changed}: the number of axes must be the same")
+        survey = self._lowering(shapes).survey()
+        for problem in survey.problems.values():
+            raise SeamwiseError(f"{changed}: {problem}")
+        for tensor, shape in survey.shapes.items():
+            if prod(known(size) or 1 for size in shape) > MAX_SIZE:
+                raise SeamwiseError(
+                    f"blob {tensor.name!r} would be {described(shape)}, beyond Caffe's limit of "
+                    f"{MAX_SIZE} values; for a large picture, use --tile"
+                )

@@ -1,0 +1,200 @@
+"""A prototxt and its caffemodel as a model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from seamwise.caffe.caffemodel import Caffemodel
+from seamwise.caffe.document import Layer, read_prototxt
+from seamwise.caffe.inputs import UNKNOWN_PICTURE, Declared, axis_name, declared_shape, free_shape
+from seamwise.caffe.layers import LAYER_TYPES
+from seamwise.caffe.lowering import Lowering, Survey
+from seamwise.caffe.runner import CaffeRunner
+from seamwise.caffe.sizes import at_declared_size, known
+from seamwise.caffe.tuning import tune
+from seamwise.caffe.wiring import Tensor, cut, wire
+from seamwise.errors import SeamwiseError, located
+from seamwise.files import atomic_file
+from seamwise.runtime.session import Arrays, Compute, Shape
+from seamwise.source import Options, Runner, Source
+
+
+@dataclass(frozen=True)
+class LayerShapes:
+    """A layer's blobs at the declared size. None stands for a shape that a problem hides."""
+
+    layer: Layer
+    bottoms: tuple[Shape | None, ...]
+    tops: tuple[Shape | None, ...]
+    problem: str | None
+
+
+class CaffeSource(Source):
+    """Opening reads both files and cuts the network; layers are judged when a graph is made."""
+
+    format = "Caffe"
+
+    def __init__(self, path: Path, options: Options) -> None:
+        options.refuse("a Caffe model", "subsampling")
+        self.path = path
+        self.document = read_prototxt(path)
+        self.caffemodel = Caffemodel(options.weights) if options.weights else None
+        with located(path):
+            self._whole = wire(self.document)
+            self.wiring = cut(self._whole, options.inputs, options.outputs, LAYER_TYPES)
+            self._shapes = self._declared_shapes(options.shapes)
+            self._lowering = Lowering(self.wiring, self._shapes, self.caffemodel)
+
+    def _declared_shapes(self, given: Mapping[str, Any]) -> dict[str, Declared]:
+        names = list(dict.fromkeys(t.name for t in (*self.wiring.inputs, *self._whole.inputs)))
+        for name in given:
+            if name not in names:
+                raise SeamwiseError(f"there is no input {name!r}; inputs: {', '.join(names)}")
+        shapes: dict[str, Declared] = {
+            tensor.name: self._with_channels(tensor, declared_shape(self.document, tensor))
+            for tensor in self._whole.inputs
+        }
+        shapes.update({name: tuple(map(int, shape)) for name, shape in given.items()})
+        if open_cuts := [tensor for tensor in self.wiring.inputs if tensor.name not in shapes]:
+            before = Lowering(self._whole, shapes, self.caffemodel).survey().shapes
+            for tensor in open_cuts:
+                shape = tuple(map(known, before[tensor])) if tensor in before else UNKNOWN_PICTURE
+                shapes[tensor.name] = self._with_channels(tensor, shape)
+        return {tensor.name: shapes[tensor.name] for tensor in self.wiring.inputs}
+
+    def _with_channels(self, tensor: Tensor, shape: Declared) -> Declared:
+        """A data layer may not say how many channels it gives, but the weights know."""
+        if len(shape) != 4 or shape[1] or self.caffemodel is None:
+            return shape
+        for step in self._whole.steps:
+            if step.layer.type == "Convolution" and tensor.blob in step.layer.message.bottom:
+                for kernels in self.caffemodel.blobs(step.layer.name)[:1]:
+                    group = step.layer.message.convolution_param.group
+                    if kernels.ndim == 4:
+                        return (shape[0], kernels.shape[1] * group or None, *shape[2:])
+        return shape
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return self._lowering.survey()
+
+    def _sound_survey(self) -> Survey:
+        for problem in self._survey.problems.values():
+            raise SeamwiseError(str(problem))
+        return self._survey
+
+    def input_shapes(self) -> dict[str, Shape]:
+        return {
+            name: at_declared_size(free_shape(name, shape, is_alone=len(self._shapes) == 1))
+            for name, shape in self._shapes.items()
+        }
+
+    def layer_shapes(self) -> list[LayerShapes]:
+        """Every layer that the outputs need, data layers aside. It needs no weights."""
+        survey = self._survey
+
+        def shapes(tensors: tuple[Tensor, ...]) -> tuple[Shape | None, ...]:
+            return tuple(
+                at_declared_size(survey.shapes[tensor]) if tensor in survey.shapes else None
+                for tensor in tensors
+            )
+
+        problems = {layer: str(error) for layer, error in survey.problems.items()}
+        return [
+            LayerShapes(
+                step.layer, shapes(step.reads), shapes(step.writes), problems.get(step.layer)
+            )
+            for step in self.wiring.steps
+        ]
+
+    def graph(self) -> ir.Model:
+        return self._lowering.graph()
+
+    def outline(self) -> ir.Model:
+        return self._lowering.graph(placeholders=True)
+
+    def tuned_graph(self) -> ir.Model:
+        return tune(self.graph())
+
+    def runner(self, compute: Compute) -> Runner:
+        unread = [tensor.name for tensor in self._whole.inputs if tensor.name not in self._shapes]
+        findings = self._sound_survey().findings
+        return CaffeRunner(self.wiring, self._shapes, self.caffemodel, findings, unread, compute)
+
+    def _fixed_axes(self) -> dict[tuple[str, Layer], dict[str, int | None]]:
+        fixed: dict[tuple[str, Layer], dict[str, int | None]] = {}
+        fixed_by = self._survey.findings.fixed_by
+        for name, axis in sorted(fixed_by):
+            if axis != 1:  # It goes without saying that weights fix the channels.
+                shape = self._shapes[name]
+                sizes = fixed.setdefault((name, fixed_by[name, axis]), {})
+                sizes[axis_name(axis, len(shape))] = shape[axis]
+        return fixed
+
+    def properties(self) -> dict[str, Any]:
+        return {
+            "fixed_sizes": [
+                {"input": name, "layer": layer.name, "line": layer.line, "axes": sizes}
+                for (name, layer), sizes in self._fixed_axes().items()
+            ]
+        }
+
+    def remarks(self) -> list[str]:
+        remarks = []
+        for (name, layer), sizes in self._fixed_axes().items():
+            axes = " and ".join(f"{axis} ({size or '?'})" for axis, size in sizes.items())
+            remarks.append(
+                f"Layer {layer.name!r} ({layer.type}, line {layer.line}) fixes the {axes} "
+                f"of input {name!r}."
+            )
+        if not remarks and not self._survey.problems:
+            remarks.append("No layer fixes the input's size.")
+        active = [layer for layer in self.document.layers if layer.active]
+        if losses := [layer.name for layer in active if layer.is_for_training]:
+            remarks.append(f"Left out, as they serve training: {', '.join(losses)}.")
+        remarks += [
+            f"The transform_param of layer {layer.name!r} is not part of the model: "
+            "give run its --mean and --scale."
+            for layer in active
+            if layer.is_data and layer.message.HasField("transform_param")
+        ]
+        if self.document.net.quantize:
+            remarks.append("'quantize: true' is not simulated: the model computes in float.")
+        return remarks
+
+    def write(self, path: Path, weights: Arrays) -> None:
+        """`path` names the caffemodel, or a prototxt to write the caffemodel beside."""
+        if self.caffemodel is None:
+            raise SeamwiseError("there are no weights to write; load the model with weights=")
+        data = self.caffemodel.with_blobs(self._changed_blobs(self.caffemodel, weights))
+        if path.suffix.lower() not in (".prototxt", ".pbtxt"):
+            with atomic_file(path) as binary:
+                binary.write(data)
+            return
+        with atomic_file(path) as text, atomic_file(path.with_suffix(".caffemodel")) as binary:
+            text.write(self.document.text.encode())
+            binary.write(data)
+
+    def _changed_blobs(self, stored: Caffemodel, weights: Arrays) -> dict[tuple[str, int], Any]:
+        slots = self._sound_survey().findings.slots
+        changes: dict[tuple[str, int], Any] = {}
+        for name, values in weights.items():
+            if name not in slots:
+                raise SeamwiseError(f"there is no weight {name!r}")
+            for slot in slots[name]:
+                if np.shape(values) != slot.shape:
+                    raise SeamwiseError(
+                        f"{name} has the shape {slot.shape}, not {np.shape(values)}"
+                    )
+                if not (blobs := stored.blobs(slot.layer)):
+                    raise SeamwiseError(f"{name} stands in the prototxt, which is not rewritten")
+                changes[slot.layer, slot.index] = np.multiply(values, slot.factor or 1)
+                if not slot.factor:  # A BatchNorm factor of 0 made both statistics read as 0.
+                    changes[slot.layer, 2] = 1.0
+                    changes.setdefault((slot.layer, 1 - slot.index), np.zeros_like(blobs[0]))
+        return changes

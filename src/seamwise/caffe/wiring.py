@@ -1,0 +1,169 @@
+"""Which layer reads what: in-place writes made explicit, and the network cut at named blobs.
+
+Each write of a blob is a tensor. The blob's name goes to its last version, as in Caffe's
+`net.blobs`, and an earlier version is called `blob@layer`. An input always keeps its name.
+"""
+
+import shlex
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from seamwise.caffe.document import Document, Layer
+from seamwise.errors import SeamwiseError
+
+
+@dataclass(eq=False)
+class Tensor:
+    """`writer` is None for an input that is declared at the top level."""
+
+    blob: str
+    writer: Layer | None
+    name: str = ""
+
+    @property
+    def is_input(self) -> bool:
+        return self.writer is None or self.writer.is_data
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    layer: Layer
+    reads: tuple[Tensor, ...]
+    writes: tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Wiring:
+    inputs: tuple[Tensor, ...]
+    steps: tuple[Step, ...]
+    outputs: tuple[Tensor, ...]
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [*self.inputs, *(tensor for step in self.steps for tensor in step.writes)]
+
+
+def wire(document: Document) -> Wiring:
+    """The whole network of a deploy run, without its losses."""
+    newest = {blob: Tensor(blob, None) for blob in document.net.input}
+    inputs, steps = list(newest.values()), []
+    for layer in document.layers:
+        if not layer.active or layer.is_for_training:
+            continue
+        bottoms = list(layer.message.bottom)
+        for blob in bottoms:
+            if blob not in newest:
+                raise SeamwiseError(
+                    f"{layer}: no earlier layer writes its bottom {blob!r}{_hint(blob, newest)}"
+                )
+        reads = tuple(newest[blob] for blob in bottoms)
+        for blob in layer.message.top:
+            if not blob:
+                raise SeamwiseError(f"{layer}: a top has no name")
+            if blob in newest and (blob not in bottoms or newest[blob].writer is layer):
+                raise SeamwiseError(f"{layer}: its top {blob!r} is written twice, and not in place")
+            newest[blob] = Tensor(blob, layer)
+        writes = tuple(newest[blob] for blob in layer.message.top)
+        if layer.is_data:
+            inputs += writes
+        else:
+            steps.append(Step(layer, reads, writes))
+    read = {tensor for step in steps for tensor in step.reads}
+    outputs = [tensor for step in steps for tensor in step.writes if tensor not in read]
+    wiring = Wiring(tuple(inputs), tuple(steps), tuple(outputs))
+    _name_tensors(wiring.tensors, {**newest, **{tensor.blob: tensor for tensor in inputs}})
+    return wiring
+
+
+def _name_tensors(tensors: Iterable[Tensor], namesakes: dict[str, Tensor]) -> None:
+    taken = set(namesakes)
+    for tensor in tensors:
+        tensor.name = tensor.blob
+        if namesakes[tensor.blob] is not tensor:
+            tensor.name += f"@{tensor.writer.name if tensor.writer else 'input'}"
+            if tensor.name in taken:
+                tensor.name += f"@{len(taken)}"
+            taken.add(tensor.name)
+
+
+def cut(
+    whole: Wiring,
+    inputs: Sequence[str] | None,
+    outputs: Sequence[str] | None,
+    known_types: Container[str],
+) -> Wiring:
+    """The steps between the named tensors, and whichever of the old inputs they still read."""
+    starts = [_start(whole, name, known_types) for name in dict.fromkeys(inputs or ())]
+    ends = [_find(whole, name) for name in dict.fromkeys(outputs or ())]
+    if not ends:
+        dropped = {tensor for step in _steps_for(whole, starts, ()) for tensor in step.writes}
+        ends = [tensor for tensor in whole.outputs if tensor not in dropped or tensor in starts]
+    if not ends:
+        raise SeamwiseError("the network has no layer that gives an output in the TEST phase")
+    for tensor in ends:
+        if tensor in starts or tensor.is_input:
+            raise SeamwiseError(f"blob {tensor.name!r} cannot be both an input and an output")
+    steps = _steps_for(whole, ends, starts)
+    read = {tensor for step in steps for tensor in step.reads}
+    for tensor in starts:
+        if tensor not in read:
+            raise SeamwiseError(f"no output depends on the blob {tensor.name!r}")
+    kept = dict.fromkeys(tensor for tensor in (*starts, *whole.inputs) if tensor in read)
+    return Wiring(tuple(kept), tuple(steps), tuple(ends))
+
+
+def _steps_for(whole: Wiring, ends: Iterable[Tensor], starts: Iterable[Tensor]) -> list[Step]:
+    needed, given, steps = set(ends), set(starts), []
+    for step in reversed(whole.steps):
+        if not needed.isdisjoint(step.writes):
+            steps.append(step)
+            needed.update(tensor for tensor in step.reads if tensor not in given)
+    return steps[::-1]
+
+
+def _start(whole: Wiring, name: str, known_types: Container[str]) -> Tensor:
+    """A blob from an unknown layer enters right after it, so that no in-place layer is lost."""
+    named = _find(whole, name)
+    if named.is_input or named.name != named.blob:
+        return named
+    versions = [tensor for tensor in whole.tensors if tensor.blob == name]
+    for tensor in reversed(versions):
+        if tensor.writer and tensor.writer.type not in known_types:
+            _name_tensors(versions, {name: tensor})
+            return tensor
+    return named
+
+
+def _find(whole: Wiring, name: str) -> Tensor:
+    tensors = {tensor.name: tensor for tensor in whole.tensors}
+    if name in tensors:
+        return tensors[name]
+    for tensor in whole.tensors:
+        if tensor.writer and name == f"{tensor.blob}@{tensor.writer.name}":
+            return tensor
+        if tensor.writer and name == tensor.writer.name:
+            raise SeamwiseError(f"{name!r} is a layer, not a blob; it writes {tensor.name!r}")
+    raise SeamwiseError(f"there is no blob {name!r}{_hint(name, tensors)}")
+
+
+def _hint(name: str, names: Iterable[str]) -> str:
+    close = get_close_matches(name[:200], list(names))
+    return f"; close names: {', '.join(close)}" if close else ""
+
+
+def ways_around(step: Step, wiring: Wiring) -> str:
+    """The options that leave this step out."""
+    ways = []
+    if before := [tensor.name for tensor in step.reads if tensor not in wiring.inputs]:
+        ways.append(f"stop before it with --outputs {shlex.quote(','.join(before))}")
+    read = {tensor for other in wiring.steps for tensor in other.reads}
+    if after := [tensor.name for tensor in step.writes if tensor in read]:
+        shapes = " ".join(f"--shape {shlex.quote(f'{name}=NxCxHxW')}" for name in after)
+        ways.append(f"start after it with --inputs {shlex.quote(','.join(after))} {shapes}")
+    if not ways:
+        return "Choose other blobs with --inputs and --outputs to cut the model around it"
+    advice = f"Cut the model around it: {', or '.join(ways)}"
+    if after and not before:
+        advice += ". If it crops a region out of a picture, add --roi to do that in its place"
+    return advice
