@@ -1,0 +1,1 @@
+"""Layers over time and frequency, and stacks of them under the four rules for time."""
