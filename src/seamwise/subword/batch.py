@@ -1,0 +1,73 @@
+"""The ids of many lines, held flat."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from seamwise.subword.kernels.jit import Int32s, Int64s
+from seamwise.subword.kernels.rows import gather
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Line i has the ids `ids[offsets[i]:offsets[i + 1]]`."""
+
+    ids: Int32s
+    offsets: Int64s
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, line: int) -> Int32s:
+        line = range(len(self))[line]
+        return self.ids[self.offsets[line] : self.offsets[line + 1]]
+
+    @property
+    def lengths(self) -> Int64s:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def tolist(self) -> list[list[int]]:
+        ids = self.ids.tolist()
+        return [ids[start:end] for start, end in pairwise(self.offsets.tolist())]
+
+    def padded(self, pad_id: int, eos_id: int | None = None) -> Int64s:
+        """A [lines, longest] matrix, with `eos_id`, if given, after each line's ids."""
+        lengths = self.lengths
+        width = int(lengths.max(initial=0)) + (eos_id is not None)
+        matrix = np.full((len(self), width), pad_id, np.int64)
+        matrix[np.arange(width) < lengths[:, None]] = self.ids
+        if eos_id is not None:
+            matrix[np.arange(len(self)), lengths] = eos_id
+        return matrix
+
+
+def offsets_of(lengths: ArrayLike) -> Int64s:
+    counts = np.asarray(lengths, np.int64)
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def from_lists(rows: Sequence[Sequence[int]]) -> Batch:
+    offsets = offsets_of(list(map(len, rows)))
+    return Batch(np.fromiter(chain.from_iterable(rows), np.int32, offsets[-1]), offsets)
+
+
+def concatenate(batches: Sequence[Batch]) -> Batch:
+    if len(batches) <= 1:
+        return batches[0] if batches else from_lists([])
+    offsets = offsets_of(np.concatenate([batch.lengths for batch in batches]))
+    return Batch(np.concatenate([batch.ids for batch in batches]), offsets)
+
+
+def select(batch: Batch, lines: Int64s) -> Batch:
+    starts = batch.offsets[lines]
+    offsets = offsets_of(batch.offsets[lines + 1] - starts)
+    ids = np.empty(offsets[-1], np.int32)
+    gather(batch.ids, starts, offsets, ids)
+    return Batch(ids, offsets)

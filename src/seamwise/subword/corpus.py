@@ -1,0 +1,282 @@
+"""Parallel text, cut into chunks once and then read through memory maps."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seamwise.errors import SeamwiseError
+from seamwise.files import PathLike, atomic_folder, read_text
+from seamwise.progress import progress_bar
+from seamwise.subword import chunking
+from seamwise.subword.batch import Batch, from_lists, offsets_of, select
+from seamwise.subword.cache import Cache
+from seamwise.subword.kernels.jit import Int64s
+from seamwise.subword.kernels.rows import gather
+from seamwise.subword.kernels.splitting import Stored
+from seamwise.subword.kernels.table import ITEMS, RECORD, SIZE, Table
+from seamwise.subword.model import SubwordModel
+from seamwise.subword.text import read_blocks, require_aligned, require_regular_files
+
+logger = logging.getLogger(__name__)
+
+FORMAT, VERSION = "seamwise-corpus", 1
+MANIFEST = "corpus.json"
+_PARTS = ("lines", "types", "best")
+_PREPARING_CACHE_BYTES = 512 << 20  # Only its chunk table, under a third, is ever filled.
+
+
+@dataclass(frozen=True)
+class _Origin:
+    """What one side was made from."""
+
+    text: str
+    text_stamp: list[int]
+    text_sha256: str
+    model_sha256: str
+
+    def describes(self, text: PathLike) -> bool:
+        return _stamp(text) == self.text_stamp or _sha256(text) == self.text_sha256
+
+
+def _stamp(path: PathLike) -> list[int]:
+    status = Path(path).stat()
+    return [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
+
+
+def _sha256(path: PathLike) -> str:
+    with Path(path).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class Side:
+    """One language of a `Corpus`. Give it to `Sampler.sample` in place of lines."""
+
+    def __init__(self, folder: Path, number: int, line_count: int, origin: _Origin) -> None:
+        self._arguments = (folder, number, line_count, origin)
+        self._folder, self._origin = folder, origin
+        lines, types, self._best = (_map_rows(folder / f"{number}.{part}") for part in _PARTS)
+        if not len(lines) == len(self._best) == line_count:
+            raise _damaged(folder)
+        self._stored = Stored(lines.ids, lines.offsets, types.ids, types.offsets)
+
+    def __len__(self) -> int:
+        return len(self._best)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen_side, self._arguments  # A worker maps the same pages.
+
+    def _require_model(self, model: SubwordModel) -> None:
+        if model.digest != self._origin.model_sha256:
+            raise SeamwiseError(
+                f"{self._folder}: {self._origin.text} was prepared with another model than "
+                f"{model.name}; prepare it again"
+            )
+
+    def _best_path(self, indices: Int64s) -> Batch:
+        starts, ends = self._best.offsets[indices], self._best.offsets[indices + 1]
+        if ((starts < 0) | (starts > ends) | (ends > len(self._best.ids))).any():
+            raise _damaged(self._folder)
+        return select(self._best, indices)
+
+
+def _reopen_side(folder: Path, number: int, line_count: int, origin: _Origin) -> Side:
+    if origin not in _read_manifest(folder)[1][number : number + 1]:
+        raise SeamwiseError(f"{folder}: was prepared again while in use")
+    return Side(folder, number, line_count, origin)
+
+
+class Corpus:
+    """A folder that `prepare` wrote. `corpus[0]` is its first side, and `len(corpus)` its lines.
+
+    The text files need not be there any more, but one that has changed is an error.
+    """
+
+    def __init__(self, folder: PathLike) -> None:
+        self.folder = Path(folder).resolve()
+        self._line_count, origins = _read_manifest(self.folder)
+        for origin in origins:
+            if Path(origin.text).is_file() and not origin.describes(origin.text):
+                raise SeamwiseError(
+                    f"{origin.text}: has changed since {folder} was prepared; prepare it again"
+                )
+        self.sides = tuple(
+            Side(self.folder, number, self._line_count, origin)
+            for number, origin in enumerate(origins)
+        )
+        digests = " ".join(origin.text_sha256 + origin.model_sha256 for origin in origins)
+        self.fingerprint = hashlib.sha256(digests.encode()).hexdigest()
+
+    def __len__(self) -> int:
+        return self._line_count
+
+    def __getitem__(self, side: int) -> Side:
+        return self.sides[side]
+
+
+def prepare(
+    texts: PathLike | Sequence[PathLike], models: PathLike | Sequence[PathLike], folder: PathLike
+) -> Corpus:
+    """Index aligned text files into `folder`, unless it already holds this text and these models.
+
+    >>> corpus = prepare(["train.en", "train.de.gz"], "spm.model", "prepared")
+
+    `models` is one SentencePiece model, or one for each text. Many processes may call this at once.
+    """
+    paths, loaded = texts_with_models(texts, models)
+    require_regular_files(paths)
+    target = Path(folder).resolve()
+    if (corpus := _current(target, paths, loaded)) is not None:
+        return corpus
+    with _locked(target):
+        if (corpus := _current(target, paths, loaded)) is not None:
+            return corpus
+        if (target / MANIFEST).exists():
+            logger.info("%s does not match its text or model; preparing it again", folder)
+        _write(paths, loaded, folder)
+        return Corpus(target)
+
+
+def texts_with_models(
+    texts: PathLike | Sequence[PathLike], models: PathLike | Sequence[PathLike]
+) -> tuple[list[PathLike], list[SubwordModel]]:
+    paths = [texts] if isinstance(texts, str | os.PathLike) else list(texts)
+    names = [models] if isinstance(models, str | os.PathLike) else list(models)
+    if not paths or len(names) not in (1, len(paths)):
+        raise SeamwiseError(
+            f"{len(paths)} texts and {len(names)} models: give one model, or one for each text"
+        )
+    return paths, list(map(SubwordModel.load, names)) * (len(paths) // len(names))
+
+
+def _current(folder: Path, texts: list[PathLike], models: list[SubwordModel]) -> Corpus | None:
+    with suppress(_Damaged, FileNotFoundError):
+        if (folder / MANIFEST).exists():
+            origins = _read_manifest(folder)[1]
+            if [origin.model_sha256 for origin in origins] == [model.digest for model in models]:
+                for origin, text in zip(origins, texts, strict=True):
+                    # Corpus looks at the text that was prepared, which may be a copy of this one.
+                    if not origin.describes(text) or origin.text != str(Path(text).resolve()):
+                        return None
+                return Corpus(folder)
+    return None
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    """Let the ranks of one job take turns, so that only the first does the work."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with folder.with_name(f".{folder.name}.lock").open("a") as file:
+        if sys.platform != "win32":
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+class _Damaged(SeamwiseError):  # noqa: N818
+    pass
+
+
+def _damaged(folder: Path) -> SeamwiseError:
+    return _Damaged(f"{folder}: the prepared corpus is damaged; prepare it again")
+
+
+def _read_manifest(folder: Path) -> tuple[int, list[_Origin]]:
+    if not (folder / MANIFEST).is_file():
+        raise SeamwiseError(f"{folder}: not a prepared corpus, since it has no {MANIFEST}")
+    try:
+        manifest = json.loads(read_text(folder / MANIFEST))
+        found = manifest["format"], manifest["version"]
+    except (ValueError, KeyError, TypeError):
+        raise SeamwiseError(f"{folder / MANIFEST}: not a prepared corpus's manifest") from None
+    if found != (FORMAT, VERSION):
+        raise SeamwiseError(
+            f"{folder}: has the format {found[0]} version {found[1]}, "
+            f"and this release reads {FORMAT} version {VERSION}"
+        )
+    try:
+        return manifest["lines"], [_Origin(**side) for side in manifest["sides"]]
+    except (KeyError, TypeError):
+        raise _damaged(folder) from None
+
+
+def _map(path: Path, dtype: str) -> NDArray[Any]:
+    if not path.is_file() or path.stat().st_size % np.dtype(dtype).itemsize:
+        raise _damaged(path.parent)
+    if path.stat().st_size == 0:
+        return np.frombuffer(b"", dtype)
+    return np.asarray(np.memmap(path, dtype, "r"))
+
+
+def _map_rows(stem: Path) -> Batch:
+    rows = Batch(_map(Path(f"{stem}.values"), "<i4"), _map(Path(f"{stem}.offsets"), "<i8"))
+    if not len(rows.offsets) or rows.offsets[-1] != len(rows.ids):
+        raise _damaged(stem.parent)
+    return rows
+
+
+class _RowWriter:
+    def __init__(self, stem: Path, files: ExitStack) -> None:
+        self._values: IO[bytes] = files.enter_context(Path(f"{stem}.values").open("wb"))
+        self._offsets: IO[bytes] = files.enter_context(Path(f"{stem}.offsets").open("wb"))
+        self._offsets.write(bytes(8))
+        self._size = self.row_count = 0
+
+    def write(self, rows: Batch) -> None:
+        self._values.write(rows.ids.astype("<i4").tobytes())
+        self._offsets.write((rows.offsets[1:] + self._size).astype("<i8").tobytes())
+        self._size += len(rows.ids)
+        self.row_count += len(rows)
+
+
+def _write_side(text: PathLike, model: SubwordModel, stem: Path) -> int:
+    with ExitStack() as files, progress_bar(f"Preparing {text}") as advance:
+        lines, types, best = (_RowWriter(Path(f"{stem}.{part}"), files) for part in _PARTS)
+
+        def number_types(table: Table, chunked: Batch, indices: Int64s) -> Batch:
+            # RECORD holds a chunk's type, plus one. After the cache starts again a chunk gets a
+            # second type, which costs a little space and changes no sample.
+            cells, chunks = table.cells, chunked.ids.astype(np.int64)
+            new = np.unique(chunks[cells[chunks + RECORD] == 0])
+            cells[new + RECORD] = np.arange(1, len(new) + 1) + types.row_count
+            offsets = offsets_of(cells[new + SIZE])
+            codes = np.empty(offsets[-1], np.int32)
+            gather(cells, new + ITEMS, offsets, codes)
+            types.write(Batch(codes, offsets))
+            return Batch(cells[chunks + RECORD] - 1, chunked.offsets.copy())
+
+        cache = Cache(_PREPARING_CACHE_BYTES)
+        for block in read_blocks(text):
+            indices = np.arange(len(block)) + lines.row_count
+            lines.write(chunking.from_text(model, cache, block, indices, number_types))
+            best.write(from_lists(model.processor.encode(block, num_threads=1)))
+            advance(len(block))
+        return lines.row_count
+
+
+def _write(texts: list[PathLike], models: list[SubwordModel], folder: PathLike) -> None:
+    origins = [
+        _Origin(str(Path(text).resolve()), _stamp(text), _sha256(text), model.digest)
+        for text, model in zip(texts, models, strict=True)
+    ]
+    with atomic_folder(folder, marker=MANIFEST) as scratch:
+        counts = [
+            _write_side(text, model, scratch / str(number))
+            for number, (text, model) in enumerate(zip(texts, models, strict=True))
+        ]
+        require_aligned(texts, counts)
+        sides = list(map(asdict, origins))
+        manifest = {"format": FORMAT, "version": VERSION, "lines": counts[0], "sides": sides}
+        (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")

@@ -1,0 +1,60 @@
+"""How kernels are compiled: without the GIL, with strict IEEE arithmetic, and cached on disk."""
+
+import zlib
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Bytes = NDArray[np.uint8]
+Int32s = NDArray[np.int32]
+Int64s = NDArray[np.int64]
+Keys = NDArray[np.uint64]
+Floats = NDArray[np.float64]
+
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+
+
+def _entry(function: Function, allocates: bool) -> Function:
+    # Numba watches only a kernel's own file, and would miss a change in one that it calls.
+    function.__qualname__ += f"_{_SOURCES:08x}"
+    compiled = njit(nogil=True, error_model="numpy", _nrt=allocates)(function)
+    with suppress(RuntimeError):  # Where no folder can be written, each process compiles anew.
+        compiled.enable_caching()
+    return cast(Function, compiled)
+
+
+def _inner(function: Function, **options: bool) -> Function:
+    return cast(Function, njit(error_model="numpy", no_cpython_wrapper=True, **options)(function))
+
+
+def kernel(function: Function) -> Function:
+    """Called from Python. It makes no arrays, which frees its loops from reference counting."""
+    return _entry(function, allocates=False)
+
+
+def allocating_kernel(function: Function) -> Function:
+    return _entry(function, allocates=True)
+
+
+def helper(function: Function) -> Function:
+    """Called from kernels only, and makes no arrays."""
+    return _inner(function, _nrt=False)
+
+
+def inlined(function: Function) -> Function:
+    return _inner(function, _nrt=False, forceinline=True)
+
+
+def allocating_helper(function: Function) -> Function:
+    return _inner(function, _nrt=True)
+
+
+def view_helper(function: Function) -> Function:
+    """Returns a view. It is pasted into its caller, and so counts references as that one does."""
+    return cast(Function, njit(inline="always")(function))

@@ -1,0 +1,124 @@
+"""A SentencePiece model, with the tables that the kernels need."""
+
+from __future__ import annotations
+
+import hashlib
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import sentencepiece
+from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
+from sentencepiece import sentencepiece_model_pb2
+
+from seamwise.errors import SeamwiseError
+from seamwise.files import PathLike
+from seamwise.subword.batch import Batch, offsets_of
+from seamwise.subword.kernels import lattice
+from seamwise.subword.kernels.chance import COSTS_PER_NAT
+from seamwise.subword.kernels.jit import Int64s
+from seamwise.subword.kernels.rows import resolve_unknowns
+from seamwise.subword.kernels.splitting import MARKER, Spelling, rule_starts_with_space
+
+_MODEL_TYPES = {1: "unigram", 2: "bpe", 3: "word", 4: "char"}
+_LARGEST_MODEL_BYTES = 256 << 20
+_UNKNOWN_PENALTY = 10.0
+_SYMBOL_BONUS_PER_CHARACTER = 0.1
+_LARGEST_SCORE = 1e4
+
+
+class SubwordModel:
+    def __init__(self, data: bytes, name: str) -> None:
+        self.data, self.name = data, name
+        try:
+            proto = sentencepiece_model_pb2.ModelProto.FromString(data)
+            self.processor = sentencepiece.SentencePieceProcessor()
+            self.processor.LoadFromSerializedProto(data)
+            self.pieces: list[str] = [piece.piece for piece in proto.pieces]
+            self._spelled = "".join(self.pieces)
+        except (DecodeError, RuntimeError, TypeError, ValueError):
+            hint = "; give the .model file beside it" if name.lower().endswith(".vocab") else ""
+            raise SeamwiseError(f"{name}: not a SentencePiece model{hint}") from None
+        self.digest = hashlib.sha256(data).hexdigest()
+        self.type = _MODEL_TYPES[proto.trainer_spec.model_type]
+        self.kinds = np.array([piece.type for piece in proto.pieces], np.uint8)
+        self.scores = np.array([piece.score for piece in proto.pieces], np.float64)
+        self.unknown_id = int(np.argmax(self.kinds == lattice.UNKNOWN))
+        byte_pieces = [f"<0x{byte:02X}>" for byte in range(256 * proto.trainer_spec.byte_fallback)]
+        self.byte_ids = np.array(list(map(self.processor.piece_to_id, byte_pieces)), np.int32)
+        self._normaliser: Any = proto.normalizer_spec
+        self.marker_is_suffix: bool = proto.trainer_spec.treat_whitespace_as_suffix
+
+    @classmethod
+    def load(cls, path: PathLike) -> SubwordModel:
+        with Path(path).open("rb") as file:
+            data = file.read(_LARGEST_MODEL_BYTES + 1)
+        if len(data) > _LARGEST_MODEL_BYTES:
+            raise SeamwiseError(f"{path}: not a SentencePiece model of at most 256 MiB")
+        return cls(data, str(path))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SubwordModel, (self.data, self.name)
+
+    @cached_property
+    def _matching(self) -> Int64s:
+        """The pieces that can match text. BPE merges through unused ones."""
+        kinds = [lattice.NORMAL, lattice.USER_DEFINED] + [lattice.UNUSED] * (self.type == "bpe")
+        return np.flatnonzero(np.isin(self.kinds, kinds))
+
+    @cached_property
+    def _lengths(self) -> Int64s:
+        return np.fromiter(map(len, self.pieces), np.int64)
+
+    @cached_property
+    def trie(self) -> lattice.Trie:
+        codes = np.frombuffer(self._spelled.encode("utf-32-le"), "<i4")
+        size = 1 << (3 * len(codes) // 2 + 2).bit_length()
+        trie = lattice.Trie(np.zeros(size, np.int64), np.full(size, -1, np.int32))
+        lattice.fill_trie(trie, codes, offsets_of(self._lengths), self._matching)
+        return trie
+
+    @cached_property
+    def costs(self) -> Int64s:
+        if self.type == "bpe":
+            return np.unique(-self.scores, return_inverse=True)[1].astype(np.int64)
+        scores = np.nan_to_num(self.scores).clip(-_LARGEST_SCORE, _LARGEST_SCORE)
+        unknown = scores[self.kinds == lattice.NORMAL].min(initial=_LARGEST_SCORE)
+        bonus = _SYMBOL_BONUS_PER_CHARACTER * (self._lengths - 1)
+        scores = np.where(self.kinds == lattice.USER_DEFINED, bonus, scores)
+        scores = np.append(scores, unknown - _UNKNOWN_PENALTY)
+        costs: Int64s = np.rint(-scores * COSTS_PER_NAT).astype(np.int64)
+        return costs
+
+    @cached_property
+    def spelling(self) -> Spelling | None:
+        """How to go word by word, or None where spaces do not keep words apart."""
+        flags, rules = self._normaliser, self._normaliser.precompiled_charsmap
+        units = np.frombuffer(rules[4 : 4 + int.from_bytes(rules[:4], "little")], "<u4")
+        spelling = Spelling(units.astype(np.int64), self.marker_is_suffix)
+        inner = slice(-1) if self.marker_is_suffix else slice(1, None)
+        pieces = (self.pieces[piece] for piece in self._matching.tolist())
+        words_are_apart = (
+            flags.add_dummy_prefix
+            and flags.remove_extra_whitespaces
+            and flags.escape_whitespaces
+            and not rule_starts_with_space(spelling.rules)
+            and not any(" " in piece or chr(MARKER) in piece[inner] for piece in pieces)
+        )
+        return spelling if words_are_apart else None
+
+    @cached_property
+    def names(self) -> NDArray[np.object_]:
+        return np.array(self.pieces, object)
+
+    def resolve(self, tokens: Batch) -> Batch:
+        """The ids of drawn tokens, among which an unknown character is ~code."""
+        unknowns = np.count_nonzero(tokens.ids < 0)
+        if not unknowns:
+            return tokens
+        ids = np.empty(len(tokens.ids) + 3 * unknowns, np.int32)
+        offsets = np.empty_like(tokens.offsets)
+        resolve_unknowns(tokens.ids, tokens.offsets, self.unknown_id, self.byte_ids, ids, offsets)
+        return Batch(ids[: offsets[-1]], offsets)

@@ -1,0 +1,196 @@
+"""The sampler."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from seamwise.errors import SeamwiseError, located
+from seamwise.files import PathLike
+from seamwise.subword import chunking
+from seamwise.subword.batch import Batch, concatenate, from_lists
+from seamwise.subword.cache import CachePool
+from seamwise.subword.corpus import Side
+from seamwise.subword.drawing import draw_tokens
+from seamwise.subword.kernels.jit import Int64s
+from seamwise.subword.model import SubwordModel
+from seamwise.subword.settings import LARGEST_NBEST, Settings, real_number, whole_number
+
+_SMALLEST_CACHE_BYTES = 1 << 12
+
+
+class Sampler:
+    """Draws segmentations from a SentencePiece model, reproducibly.
+
+    >>> sampler = Sampler("spm.model", alpha=0.2, nbest=64, seed=1)
+    >>> sampler.sample(["Two dogs play.", "A man sleeps."], epoch=3).tolist()
+
+    A sample depends on the model, the settings, the seed, the stream, the epoch, the line's index
+    and its text, and on nothing else. Without `alpha` or `dropout`, this gives the best path.
+    A sampler may be shared by threads, forked and pickled.
+
+    Args:
+        model: The .model file.
+        alpha: Unigram models: a segmentation's probability is raised to this power.
+        nbest: Unigram models: draw among the sentence's n best (2 to 512), or all (-1).
+        dropout: BPE models: the probability that a merge is dropped.
+        dropout_rule: "sentencepiece" (a dropped merge never returns) or "paper".
+        split_symbols: Let unigram sampling split user-defined symbols, as SentencePiece does.
+        stream: Different streams draw independently: 0 for the source, 1 for the target.
+        cache_megabytes: The bound on remembered lattices. It changes speed, never samples.
+        threads: How many cores a large call may use.
+    """
+
+    def __init__(
+        self,
+        model: PathLike,
+        alpha: float | None = None,
+        nbest: int = -1,
+        dropout: float | None = None,
+        seed: int = 0,
+        stream: int = 0,
+        *,
+        dropout_rule: str = "sentencepiece",
+        split_symbols: bool = False,
+        cache_megabytes: float = 256,
+        threads: int = 1,
+    ) -> None:
+        self._settings = Settings(
+            None if alpha is None else real_number("alpha", alpha),
+            whole_number("nbest", nbest, -1, LARGEST_NBEST),
+            None if dropout is None else real_number("dropout", dropout, most=1),
+            dropout_rule,
+            bool(split_symbols),
+        )
+        self.seed = whole_number("seed", seed)
+        self.stream = whole_number("stream", stream)
+        self._threads = whole_number("threads", threads, 1, 4096)
+        megabytes = real_number("cache_megabytes", cache_megabytes, most=1 << 20)
+        self._cache_bytes = max(int(megabytes * 2**20), _SMALLEST_CACHE_BYTES)
+        self._caches = CachePool(self._cache_bytes)
+        self._model = SubwordModel.load(model)
+        with located(model):
+            self._settings.check(self._model.type)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Sampler of {self._model.name}: {self._settings}, "
+            f"seed {self.seed}, stream {self.stream}>"
+        )
+
+    @property
+    def processor(self) -> Any:
+        """The model's SentencePieceProcessor, for decoding and for looking up pieces."""
+        return self._model.processor
+
+    def with_stream(self, stream: int) -> Sampler:
+        """A sampler like this one, with a cache of its own, that draws from another stream."""
+        other = copy.copy(self)
+        other.stream, other._caches = whole_number("stream", stream), CachePool(self._cache_bytes)
+        return other
+
+    def sample(
+        self, lines: Iterable[str] | Side, epoch: int = 0, indices: ArrayLike | None = None
+    ) -> Batch:
+        """The ids of each line in one epoch.
+
+        `indices` are the lines' numbers in their corpus, by default 0, 1, 2, ... For a side of a
+        prepared corpus they also select the lines, by default all.
+        """
+        epoch = whole_number("epoch", epoch)
+        if isinstance(lines, Side):
+            return self._model.resolve(self._sample_side(lines, epoch, indices))
+        return self._model.resolve(self._sample_text(_as_list(lines), epoch, indices))
+
+    def pieces(
+        self, lines: Iterable[str], epoch: int = 0, indices: ArrayLike | None = None
+    ) -> list[list[str]]:
+        """The same samples as strings. As in SentencePiece, an unknown piece keeps its text."""
+        texts, epoch = _as_list(lines), whole_number("epoch", epoch)
+        if not self._settings.samples:
+            chunking.encode_lines(texts, _line_indices(indices, len(texts)))
+            return list(self.processor.encode(texts, out_type=str, num_threads=self._threads))
+        tokens = self._sample_text(texts, epoch, indices)
+        batch = self._model.resolve(tokens)
+        names = self._model.names[batch.ids]
+        if batch is not tokens and not len(self._model.byte_ids):
+            names[batch.ids == self._model.unknown_id] = _unknown_runs(tokens)
+        pieces = names.tolist()
+        return [pieces[start:end] for start, end in pairwise(batch.offsets.tolist())]
+
+    def _consumer(self, epoch: int) -> chunking.Consumer:
+        key_words = np.array([self.seed, self.stream, epoch], np.uint64)
+        return partial(draw_tokens, self._model, self._settings, key_words)
+
+    def _sample_text(self, lines: list[str], epoch: int, indices: ArrayLike | None) -> Batch:
+        numbers, consume = _line_indices(indices, len(lines)), self._consumer(epoch)
+
+        def sample_block(block: slice) -> Batch:
+            if not self._settings.samples:
+                chunking.encode_lines(lines[block], numbers[block])  # Refuses the same input.
+                return from_lists(self.processor.encode(lines[block], num_threads=1))
+            with self._caches.borrow() as cache:
+                return chunking.from_text(self._model, cache, lines[block], numbers[block], consume)
+
+        return self._in_blocks(len(lines), sample_block)
+
+    def _sample_side(self, side: Side, epoch: int, indices: ArrayLike | None) -> Batch:
+        side._require_model(self._model)
+        numbers = np.arange(len(side)) if indices is None else _as_indices(indices)
+        if len(numbers) and numbers.max() >= len(side):
+            raise SeamwiseError(f"index {numbers.max()} is past a corpus of {len(side)} lines")
+        if not self._settings.samples:
+            return side._best_path(numbers)
+        consume = self._consumer(epoch)
+
+        def sample_block(block: slice) -> Batch:
+            with self._caches.borrow() as cache:
+                return chunking.from_store(side._stored, cache, numbers[block], consume)
+
+        with located(side._folder):
+            return self._in_blocks(len(numbers), sample_block)
+
+    def _in_blocks(self, line_count: int, sample_block: Callable[[slice], Batch]) -> Batch:
+        size = chunking.BLOCK_LINES
+        blocks = [slice(start, start + size) for start in range(0, line_count, size)]
+        if self._threads == 1 or len(blocks) <= 1:
+            return concatenate(list(map(sample_block, blocks)))
+        with ThreadPoolExecutor(self._threads) as pool:
+            return concatenate(list(pool.map(sample_block, blocks)))
+
+
+def _as_list(lines: Iterable[str]) -> list[str]:
+    if isinstance(lines, str | bytes) or not isinstance(lines, Iterable):
+        raise SeamwiseError("give the lines as a list of strings, such as [line]")
+    return lines if isinstance(lines, list) else list(lines)
+
+
+def _as_indices(indices: ArrayLike) -> Int64s:
+    given: NDArray[Any] = np.asarray(indices)
+    if given.ndim == 1 and (given.dtype.kind in "iu" or not len(given)):
+        numbers = given.astype(np.int64)
+        if not len(numbers) or numbers.min() >= 0:
+            return numbers
+    raise SeamwiseError("indices must be a list of whole numbers from 0 to 2**63 - 1")
+
+
+def _line_indices(indices: ArrayLike | None, line_count: int) -> Int64s:
+    numbers = np.arange(line_count) if indices is None else _as_indices(indices)
+    if len(numbers) != line_count:
+        raise SeamwiseError(f"there are {len(numbers)} indices for {line_count} lines")
+    return numbers
+
+
+def _unknown_runs(tokens: Batch) -> list[str]:
+    """The text of each run of unknown characters."""
+    places = np.flatnonzero(tokens.ids < 0)
+    text = "".join(map(chr, (~tokens.ids[places]).tolist()))
+    starts = np.flatnonzero((np.diff(places, prepend=-2) > 1) | np.isin(places, tokens.offsets))
+    return [text[start:end] for start, end in pairwise([*starts.tolist(), len(text)])]

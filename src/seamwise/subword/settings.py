@@ -1,0 +1,74 @@
+"""What to sample from, and the refusal of settings that would not sample."""
+
+import math
+import operator
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from seamwise.errors import SeamwiseError
+
+DROPOUT_RULES = ("sentencepiece", "paper")
+LARGEST_NBEST = 512
+
+
+def whole_number(name: str, value: Any, least: int = 0, most: int = 2**64 - 1) -> int:
+    if not hasattr(value, "__index__") or not least <= value <= most:
+        limit = f"from {least} to {most}" if most < 2**63 else f"of {least} or more, within 64 bits"
+        raise SeamwiseError(f"{name} must be a whole number {limit}, not {value!r}")
+    return operator.index(value)
+
+
+def real_number(name: str, value: Any, most: float = math.inf) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) <= most or math.isinf(value):
+        limit = "finite number of 0 or more" if math.isinf(most) else f"number from 0 to {most:g}"
+        raise SeamwiseError(f"{name} must be a {limit}, not {value!r}")
+    return float(value)
+
+
+@dataclass(frozen=True)
+class Settings:
+    alpha: float | None = None
+    nbest: int = -1
+    dropout: float | None = None
+    dropout_rule: str = "sentencepiece"
+    split_symbols: bool = False
+
+    @property
+    def samples(self) -> bool:
+        return self.alpha is not None or bool(self.dropout)
+
+    def __str__(self) -> str:
+        if self.alpha is not None:
+            return f"alpha {self.alpha:g}, nbest {'all' if self.nbest < 0 else self.nbest}"
+        if self.dropout:
+            return f"dropout {self.dropout:g}" + " (paper)" * (self.dropout_rule == "paper")
+        return "best path"
+
+    def check(self, model_type: str) -> None:
+        if self.dropout_rule not in DROPOUT_RULES:
+            raise SeamwiseError(f"the dropout rule must be one of {', '.join(DROPOUT_RULES)}")
+        if model_type not in ("unigram", "bpe") and (self.samples or self.nbest > 1):
+            raise SeamwiseError(f"a {model_type} model has one segmentation, and cannot sample")
+        if model_type == "bpe":
+            if self.alpha is not None or self.nbest > 1:
+                raise SeamwiseError(
+                    "alpha and nbest are for unigram models, and this is a BPE model; "
+                    "give dropout, such as 0.1"
+                )
+            if self.split_symbols:
+                raise SeamwiseError("a BPE model never splits user-defined symbols")
+        elif self.dropout is not None:
+            raise SeamwiseError(
+                f"dropout is for BPE models, and this is a {model_type} model; "
+                "give alpha, such as 0.2"
+            )
+        if self.alpha is not None and self.nbest in (0, 1):
+            raise SeamwiseError(
+                f"alpha with nbest {self.nbest} would always give the best path; "
+                f"give nbest -1 (all) or 2 to {LARGEST_NBEST}"
+            )
+        if self.alpha is None and self.nbest > 1:
+            raise SeamwiseError("nbest without alpha would not sample; give alpha, such as 0.2")
+        if self.dropout is None and self.dropout_rule == "paper":
+            raise SeamwiseError("a dropout rule without dropout would not sample; give dropout")

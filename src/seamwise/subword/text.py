@@ -1,0 +1,77 @@
+"""Reading corpora. Only a line feed ends a line, so nothing inside a line shifts the alignment."""
+
+import codecs
+import gzip
+import sys
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from itertools import chain
+from pathlib import Path
+from typing import IO, cast
+
+from seamwise.errors import SeamwiseError, located
+from seamwise.files import PathLike
+
+LONGEST_LINE_BYTES = 8 << 20
+TOO_LONG = f"longer than the limit of {LONGEST_LINE_BYTES >> 20} MiB for one line"
+_BLOCK_BYTES = 1 << 18
+
+
+def read_blocks(path: PathLike) -> Iterator[list[str]]:
+    """The lines of a UTF-8 file, some at a time. A .gz is unpacked, and "-" is standard input."""
+    with ExitStack() as stack:
+        if str(path) == "-":
+            stack.enter_context(located("standard input"))
+            file: IO[bytes] = sys.stdin.buffer
+        else:
+            stack.enter_context(located(path))
+            opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
+            file = cast(IO[bytes], stack.enter_context(opener(path, "rb")))
+        done = 0
+        while data := _read_block(file, done):
+            lines = _split(data if done else data.removeprefix(codecs.BOM_UTF8), done)
+            done += len(lines)
+            yield lines
+
+
+def read_lines(path: PathLike) -> Iterator[str]:
+    """The lines of a plain or gzipped UTF-8 file, as the commands and `prepare` see them."""
+    return chain.from_iterable(read_blocks(path))
+
+
+def _read_block(file: IO[bytes], done: int) -> bytes:
+    try:
+        data = file.read(_BLOCK_BYTES)
+        rest = file.readline(LONGEST_LINE_BYTES + 2)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise SeamwiseError(f"line {done + 1} or later: not a whole gzip file ({error})") from None
+    if len(data) - (data.rfind(b"\n") + 1) + len(rest.rstrip(b"\r\n")) > LONGEST_LINE_BYTES:
+        line = done + data.count(b"\n") + 1
+        raise SeamwiseError(f"line {line}: {TOO_LONG}")
+    return data + rest
+
+
+def _split(data: bytes, done: int) -> list[str]:
+    try:
+        text = data.decode()
+    except UnicodeDecodeError as error:
+        line = done + data.count(b"\n", 0, error.start) + 1
+        raise SeamwiseError(f"line {line}: not UTF-8 text") from None
+    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+
+
+def require_aligned(paths: Sequence[PathLike], line_counts: Sequence[int]) -> None:
+    if len(set(line_counts)) > 1:
+        sides = sorted(zip(line_counts, map(str, paths), strict=True))
+        (few, shorter), (many, longer) = sides[0], sides[-1]
+        raise SeamwiseError(
+            f"{longer}: line {few + 1} has no partner: "
+            f"this file has {many} lines, and {shorter} has {few}"
+        )
+
+
+def require_regular_files(paths: Sequence[PathLike]) -> None:
+    for path in paths:
+        if str(path) == "-" or (Path(path).exists() and not Path(path).is_file()):
+            raise SeamwiseError(f"{path}: is read more than once, so it must be a regular file")
