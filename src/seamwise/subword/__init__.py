@@ -1,8 +1,39 @@
 """A fresh, reproducible subword segmentation of each sentence in every epoch."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from seamwise.errors import require_train_extra
 from seamwise.subword.batch import Batch
 from seamwise.subword.corpus import Corpus, Side, prepare
 from seamwise.subword.sampler import Sampler
 from seamwise.subword.text import read_lines
+from seamwise.subword.training import train_model
 
-__all__ = ["Batch", "Corpus", "Sampler", "Side", "prepare", "read_lines"]
+if TYPE_CHECKING:
+    from seamwise.subword.loader import Loader, TokenBatch
+    from seamwise.subword.trainer_dataset import TrainerDataset
+
+__all__ = [
+    "Batch",
+    "Corpus",
+    "Loader",
+    "Sampler",
+    "Side",
+    "TokenBatch",
+    "TrainerDataset",
+    "prepare",
+    "read_lines",
+    "train_model",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that the sampler works without the `train` extra.
+    if name in ("Loader", "TokenBatch"):
+        require_train_extra("torch")
+        return getattr(import_module("seamwise.subword.loader"), name)
+    if name == "TrainerDataset":
+        require_train_extra("torch", "transformers")
+        return import_module("seamwise.subword.trainer_dataset").TrainerDataset
+    raise AttributeError(f"module 'seamwise.subword' has no attribute {name!r}")

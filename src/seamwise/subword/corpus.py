@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -27,7 +26,13 @@ from seamwise.subword.kernels.rows import gather
 from seamwise.subword.kernels.splitting import Stored
 from seamwise.subword.kernels.table import ITEMS, RECORD, SIZE, Table
 from seamwise.subword.model import SubwordModel
-from seamwise.subword.text import read_blocks, require_aligned, require_regular_files
+from seamwise.subword.text import (
+    as_paths,
+    one_for_each,
+    read_blocks,
+    require_aligned,
+    require_regular_files,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -134,8 +139,9 @@ def prepare(
 
     `models` is one SentencePiece model, or one for each text. Many processes may call this at once.
     """
-    paths, loaded = texts_with_models(texts, models)
+    paths = as_paths(texts)
     require_regular_files(paths)
+    loaded = one_for_each(paths, list(map(SubwordModel.load, as_paths(models))), "model")
     target = Path(folder).resolve()
     if (corpus := _current(target, paths, loaded)) is not None:
         return corpus
@@ -146,18 +152,6 @@ def prepare(
             logger.info("%s does not match its text or model; preparing it again", folder)
         _write(paths, loaded, folder)
         return Corpus(target)
-
-
-def texts_with_models(
-    texts: PathLike | Sequence[PathLike], models: PathLike | Sequence[PathLike]
-) -> tuple[list[PathLike], list[SubwordModel]]:
-    paths = [texts] if isinstance(texts, str | os.PathLike) else list(texts)
-    names = [models] if isinstance(models, str | os.PathLike) else list(models)
-    if not paths or len(names) not in (1, len(paths)):
-        raise SeamwiseError(
-            f"{len(paths)} texts and {len(names)} models: give one model, or one for each text"
-        )
-    return paths, list(map(SubwordModel.load, names)) * (len(paths) // len(names))
 
 
 def _current(folder: Path, texts: list[PathLike], models: list[SubwordModel]) -> Corpus | None:

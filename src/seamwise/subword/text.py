@@ -2,16 +2,19 @@
 
 import codecs
 import gzip
+import os
 import sys
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, TypeVar, cast
 
 from seamwise.errors import SeamwiseError, located
 from seamwise.files import PathLike
+
+Item = TypeVar("Item")
 
 LONGEST_LINE_BYTES = 8 << 20
 TOO_LONG = f"longer than the limit of {LONGEST_LINE_BYTES >> 20} MiB for one line"
@@ -59,6 +62,20 @@ def _split(data: bytes, done: int) -> list[str]:
         line = done + data.count(b"\n", 0, error.start) + 1
         raise SeamwiseError(f"line {line}: not UTF-8 text") from None
     return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+
+
+def as_paths(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+
+
+def one_for_each(sides: Sized, items: Sequence[Item], what: str) -> list[Item]:
+    if not len(sides):
+        raise SeamwiseError("there must be at least one text")
+    if len(items) not in (1, len(sides)):
+        raise SeamwiseError(
+            f"give one {what}, or one for each text ({len(sides)}), not {len(items)}"
+        )
+    return list(items) * (len(sides) // len(items))
 
 
 def require_aligned(paths: Sequence[PathLike], line_counts: Sequence[int]) -> None:

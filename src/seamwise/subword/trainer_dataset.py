@@ -1,0 +1,101 @@
+"""A dataset for the Hugging Face Trainer that is sampled afresh in every epoch."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import Dataset
+from transformers import TrainerCallback
+
+from seamwise.errors import SeamwiseError
+from seamwise.subword.batch import from_lists
+from seamwise.subword.corpus import Corpus
+from seamwise.subword.settings import whole_number
+from seamwise.subword.sides import Samplers, sampled_sides
+
+IGNORED_LABEL = -100
+Example = dict[str, list[int]]
+
+
+class TrainerDataset(Dataset[Example]):
+    """Examples with `input_ids` and `labels`, from a corpus of two sides, or of one for both.
+
+    >>> dataset = TrainerDataset(corpus, Sampler("spm.model", alpha=0.2), pad_id=0, eos_id=1)
+    >>> Seq2SeqTrainer(model, arguments, **dataset.trainer_arguments()).train()
+
+    Args:
+        corpus, samplers: As for `Loader`.
+        pad_id: What fills the rows of `input_ids`.
+        eos_id: If given, follows each line.
+        max_length: Longer lines are cut to this, with room for `eos_id`.
+        id_map: The model's id for each of SentencePiece's, where they differ, as for XLM-R.
+    """
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        samplers: Samplers,
+        *,
+        pad_id: int,
+        eos_id: int | None = None,
+        max_length: int | None = None,
+        id_map: Sequence[int] | None = None,
+    ) -> None:
+        if len(corpus.sides) > 2:
+            raise SeamwiseError(f"{corpus.folder}: has more sides than a source and a target")
+        self._sides = sampled_sides(corpus, samplers)
+        self._pad_id, self._ending = pad_id, [] if eos_id is None else [eos_id]
+        self._room = None
+        if max_length is not None:
+            self._room = whole_number("max_length", max_length, least=1) - len(self._ending)
+        self._id_map = None if id_map is None else np.asarray(id_map, np.int32)
+        self._epoch = torch.zeros((), dtype=torch.int64).share_memory_()  # Workers see it change.
+
+    def set_epoch(self, epoch: int) -> None:
+        self._epoch.fill_(whole_number("epoch", epoch, most=2**63 - 1))
+
+    def __len__(self) -> int:
+        return len(self._sides[0].side)
+
+    def __getitem__(self, index: int) -> Example:
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Example]:
+        lines = range(len(self))
+        numbers = np.array([lines[index] for index in indices], np.int64)
+        sides = []
+        for side in self._sides:
+            batch = side.sample(int(self._epoch), numbers)
+            if self._id_map is not None:
+                batch = replace(batch, ids=self._id_map[batch.ids])
+            sides.append([ids[: self._room] + self._ending for ids in batch.tolist()])
+        pairs = zip(sides[0], sides[-1], strict=True)
+        return [{"input_ids": source, "labels": target} for source, target in pairs]
+
+    def collate(self, examples: Sequence[Example]) -> dict[str, torch.Tensor]:
+        sources = from_lists([example["input_ids"] for example in examples])
+        input_ids = sources.padded(self._pad_id)
+        mask = np.arange(input_ids.shape[1]) < sources.lengths[:, None]
+        arrays = {"input_ids": input_ids, "attention_mask": mask.astype(np.int64)}
+        if "labels" in examples[0]:
+            targets = from_lists([example["labels"] for example in examples])
+            arrays["labels"] = targets.padded(IGNORED_LABEL)
+        return {name: torch.from_numpy(array) for name, array in arrays.items()}
+
+    def trainer_arguments(self) -> dict[str, Any]:
+        """The Trainer's `train_dataset`, `data_collator`, and `callbacks` that tell us the epoch."""
+        return {
+            "train_dataset": self,
+            "data_collator": self.collate,
+            "callbacks": [_EpochCallback(self)],
+        }
+
+
+class _EpochCallback(TrainerCallback):
+    def __init__(self, dataset: TrainerDataset) -> None:
+        self._dataset = dataset
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self._dataset.set_epoch(int(state.epoch or 0))
