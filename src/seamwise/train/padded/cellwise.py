@@ -43,7 +43,7 @@ def gathers_statistics(layer: nn.Module) -> bool:
 
 
 def normalise(norm: nn.Module, images: Sequence[Tensor], counts: Sequence[Tensor]) -> list[Tensor]:
-    """Batch norm in training, over `images` whose frames each count `counts` [batch, time] times."""
+    """Batch norm in training, where `counts` [batch, time] says how often each frame counts."""
     assert isinstance(norm, nn.BatchNorm2d)
     exact = torch.promote_types(images[0].dtype, torch.float32)
     weights = [count[:, None, :, None].to(exact) for count in counts]

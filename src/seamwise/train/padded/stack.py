@@ -37,13 +37,22 @@ class Context:
 class Step:
     """A layer in its place: the frame that it reads, and the input frames between two of them."""
 
-    name: str
+    number: int
     layer: nn.Module
     frame: Frame
     spacing: int
 
     def __str__(self) -> str:
-        return f"layer {self.name} ({type(self.layer).__name__})"
+        return f"layer {self.number} ({self.kind})"
+
+    @property
+    def kind(self) -> str:
+        return type(self.layer).__name__
+
+    @property
+    def name(self) -> str:
+        """The layer's name in an exported file."""
+        return f"{self.kind.lower()}{self.number}"
 
 
 class Stack(nn.Module):
@@ -132,7 +141,7 @@ class Stack(nn.Module):
     def _steps(self) -> Iterator[Step]:
         frame, spacing = self._input_frame, 1
         for number, layer in enumerate(self.layers):
-            step = Step(str(number), layer, frame, spacing)
+            step = Step(number, layer, frame, spacing)
             yield step
             if isinstance(layer, Sliding):
                 frame, spacing = layer.frame_after(frame), spacing * layer.time.stride

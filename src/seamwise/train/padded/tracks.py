@@ -7,6 +7,7 @@ the padding does not reach are one track at different offsets, so they are compu
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from seamwise.errors import SeamwiseError
 from seamwise.train.padded.layers import Sliding
 from seamwise.train.padded.stack import Context, Step
 
@@ -32,7 +33,9 @@ def tracks_of(steps: Iterable[Step], context: Context) -> tuple[dict[int, Track]
     numbers: dict[Track, int] = {}
 
     def tap_of(step: Step, taps: list[Tap | None]) -> Tap:
-        origin = next((tap.offset for tap in taps if tap), 0)
+        if not any(taps):
+            raise SeamwiseError(f"{step}: its dilated kernel steps over the whole window")
+        origin = next(tap.offset for tap in taps if tap)
         track = Track(step, tuple(tap and Tap(tap.track, tap.offset - origin) for tap in taps))
         return Tap(numbers.setdefault(track, len(numbers) + 1), origin)
 
