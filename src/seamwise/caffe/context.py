@@ -73,6 +73,7 @@ class Findings:
     slots: dict[str, list[Slot]] = field(default_factory=dict)
     shared_weights: dict[str, tuple[str, ir.Value]] = field(default_factory=dict)
     weight_bytes: int = 0
+    inner_blobs: list[Blob] = field(default_factory=list)
     fixed_by: dict[InputAxis, Layer] = field(default_factory=dict)
     sizes_of_weights: dict[Layer, Sizes] = field(default_factory=dict)
 
@@ -106,8 +107,10 @@ class Context:
         ]
 
     def map(self, op_type: str, x: Blob, *operands: Operand, **attributes: Any) -> Blob:
-        """An operator that keeps the shape."""
-        return Blob(self.op(op_type, x.value, *operands, **attributes), x.shape)
+        """An operator that keeps the shape, and gives floats."""
+        result = Blob(self.op(op_type, x.value, *operands, **attributes), x.shape)
+        self._findings.inner_blobs.append(result)
+        return result
 
     def pin(self, sizes: Iterable[Size]) -> tuple[int | None, ...]:
         """The sizes as they are now; the graph will hold only for these."""

@@ -80,7 +80,7 @@ class Lowering:
             )
             return (known(size) if is_fixed else None) or str(size)
 
-        for blob in blobs.values():
+        for blob in (*findings.inner_blobs, *blobs.values()):
             blob.value.dtype = ir.DataType.FLOAT
             blob.value.shape = ir.Shape(map(declared, blob.shape))
         build.graph.outputs.extend(blobs[tensor].value for tensor in self._wiring.outputs)

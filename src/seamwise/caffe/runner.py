@@ -60,9 +60,9 @@ class CaffeRunner:
         return Lowering(self._wiring, actual, self._caffemodel, self._findings)
 
     def _new_session(self, shapes: Shapes) -> Session:
-        model = self._lowering(shapes).graph()
+        model = tune(self._lowering(shapes).graph())
         declare_shapes(model, dict(zip(self._declared, shapes, strict=True)))
-        return Session(serialize(tune(model)), self._compute)
+        return Session(serialize(model), self._compute)
 
     @cached_property
     def _shared_session(self) -> Session:

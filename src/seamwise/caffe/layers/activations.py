@@ -62,8 +62,8 @@ def swish(net: Context, x: Blob) -> Blob:
 
 @layer_type("Threshold")
 def threshold(net: Context, x: Blob) -> Blob:
-    above = net.map("Greater", x, net.settings.threshold_param.threshold)
-    return net.map("Cast", above, to=ir.DataType.FLOAT)
+    above = net.op("Greater", x.value, net.settings.threshold_param.threshold)
+    return Blob(net.op("Cast", above, to=ir.DataType.FLOAT), x.shape)
 
 
 def _affine(net: Context, x: Blob, scale: float, shift: float = 0.0) -> Blob:

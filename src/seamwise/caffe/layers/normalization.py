@@ -99,7 +99,7 @@ def normalize(net: Context, x: Blob) -> Blob:
     settings = net.settings.norm_param
     channels = x.shape[x.axis(1)]
     axes = list(range(1, x.rank)) if settings.across_spatial else [1]
-    energy = net.op("Add", net.op("ReduceSumSquare", x.value, axes), settings.eps)
+    energy = net.op("Add", net.op("ReduceSum", net.op("Pow", x.value, 2.0), axes), settings.eps)
     unit = net.map("Div", x, net.op("Sqrt", energy))
     if settings.channel_shared:
         return net.map("Mul", unit, net.weight("weight", (1,)))

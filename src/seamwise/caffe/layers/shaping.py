@@ -35,6 +35,8 @@ def silence(net: Context, *bottoms: Blob) -> list[Blob]:
 
 @layer_type("Concat", bottoms=(1, MANY))
 def concat(net: Context, *bottoms: Blob) -> Blob:
+    if len(bottoms) == 1:
+        return bottoms[0]
     axis = _axis(bottoms[0], net.settings.concat_param, "concat_dim")
     shape = net.alike([_with_size(x.shape, axis, x.rank) for x in bottoms], bottoms)
     value = net.op("Concat", *(x.value for x in bottoms), axis=axis)
