@@ -1,0 +1,153 @@
+"""`seamwise nmt`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import click
+
+from seamwise.cli import options
+from seamwise.errors import SeamwiseError, located, require_train_extra
+from seamwise.nmt.settings import CHOICES, Settings
+
+FILE = options.FILE
+NEEDED = ("torch", "transformers", "accelerate", "safetensors", "sacrebleu")
+
+
+def setting(flag: str, kind: Any, description: str) -> Any:
+    """An option for the field of `Settings` with that name, which supplies default and choices."""
+    name = flag.removeprefix("--").replace("-", "_")
+    if name in CHOICES:
+        kind = click.Choice([choice for choice in CHOICES[name] if choice], case_sensitive=False)
+    default, metavar = getattr(Settings, name), {int: "N", float: "X"}.get(kind)
+    return click.option(
+        flag, type=kind, default=default, show_default=True, metavar=metavar, help=description
+    )
+
+
+@click.group()
+def nmt() -> None:
+    """Train a translation model with a fresh segmentation every epoch, and translate."""
+
+
+@nmt.command()
+@click.option("--source", type=FILE, required=True, help="Raw text, plain or gzipped.")
+@click.option("--target", type=FILE, required=True, help="Its translation, line for line.")
+@click.option("--valid-source", type=FILE, required=True, help="Held-out text.")
+@click.option("--valid-target", type=FILE, required=True, help="Its translation.")
+@options.output("The folder for the model, its metrics and its checkpoint.")
+@click.option("--from", "start_from", type=FILE, help="Fine-tune this Marian folder.")
+@setting("--size", str, "The model and its defaults.  [default: by the number of pairs]")
+@setting("--spm", FILE, "Use this SentencePiece model instead of training one.")
+@setting("--target-spm", FILE, "Another SentencePiece model for the target side.")
+@setting("--subwords", str, "The kind of SentencePiece model to train.  [default: unigram]")
+@setting("--vocab-size", int, "Its number of pieces, at most.  [default: by size]")
+@setting("--sample", str, "The sides that get a new segmentation every epoch.")
+@setting("--alpha", float, "Unigram: lower is noisier.  [default: 0.1; with --nbest -1, 0.2]")
+@setting("--nbest", int, "Unigram: draw from the N best, or all with -1.  [default: 64]")
+@setting("--bpe-dropout", float, "BPE: the chance to drop a merge.  [default: 0.05]")
+@setting("--dropout", float, "The network's dropout.  [default: by size]")
+@setting("--label-smoothing", float, "The probability spread over all pieces.")
+@setting("--learning-rate", float, "Adam's rate at the end of the warm-up.  [default: by size]")
+@setting("--warmup", int, "Updates over which the rate rises.  [default: by size]")
+@setting("--batch-tokens", int, "Pieces in a batch of each process.  [default: by size]")
+@setting("--accumulate", int, "Batches in an update.")
+@setting("--max-length", int, "Skip pairs with more pieces on a side.")
+@setting("--seed", int, "Decides weights, order, dropout and samples.")
+@setting("--epochs", int, "Stop after N epochs.  [default: 100, unless --max-updates is given]")
+@setting("--max-updates", int, "Stop after N updates.")
+@setting("--valid-every", int, "Validate every N updates.  [default: after each epoch]")
+@setting("--best-by", str, "The validation score that picks the model to keep.")
+@setting("--patience", int, "Stop after N validations without a better one; 0 never does.")
+@setting("--save-every", int, "Checkpoint every N updates too, not only every five minutes.")
+@setting("--precision", str, "auto is mixed on a GPU and fp32 on a CPU.")
+@options.device
+@options.threads
+def train(output: Path, **settings: Any) -> None:
+    """Train a Transformer on raw parallel text. Run it again to resume.
+
+    The output folder always holds the best model so far, which transformers and CTranslate2 load.
+    The same command runs under torchrun or accelerate launch.
+    """
+    asked = Settings(**settings)
+    require_train_extra(*NEEDED, "matplotlib")
+    from seamwise.nmt import training
+
+    best = training.train(asked, output)
+    if os.environ.get("RANK", "0") == "0":
+        click.echo(f"{output} holds the model of {best}")
+
+
+@nmt.command()
+@click.argument("folder", metavar="DIR", type=FILE)
+@click.argument("text", default="-")
+@click.option("-o", "--output", type=FILE, help="Write here instead of to standard output.")
+@click.option("--reference", type=FILE, help="Score against these translations: BLEU and chrF.")
+@click.option("--beam", default=5, show_default=True, metavar="N", help="1 is greedy search.")
+@click.option(
+    "--segmentations",
+    default=1,
+    metavar="N",
+    help="Translate the N best segmentations of each line, and keep the likeliest result.",
+)
+@click.option(
+    "--length-penalty",
+    default=1.0,
+    show_default=True,
+    metavar="X",
+    help="Scores are divided by length to this power.",
+)
+@click.option(
+    "--batch-tokens",
+    type=click.IntRange(1),
+    default=4096,
+    show_default=True,
+    metavar="N",
+    help="Source pieces times beams in a batch.",
+)
+@click.option("--truncate", is_flag=True, help="Cut a line that is too long, instead of failing.")
+@options.device
+@options.threads
+def translate(
+    folder: Path,
+    text: str,
+    output: Path | None,
+    reference: Path | None,
+    device: str,
+    threads: int | None,
+    **search: Any,
+) -> None:
+    """Translate TEXT, or standard input, with the model in DIR: one line out for each line in."""
+    from contextlib import nullcontext
+
+    from seamwise.files import atomic_file
+    from seamwise.subword import read_lines
+
+    require_train_extra(*NEEDED)
+    name = "standard input" if text == "-" else text
+    lines = list(read_lines(text))
+    references = list(read_lines(reference)) if reference else None
+    if references is not None and (len(references) != len(lines) or not lines):
+        raise SeamwiseError(f"{reference} has {len(references)} lines, and {name} {len(lines)}")
+    from seamwise.nmt.scores import describe_scores
+    from seamwise.nmt.translator import Translator
+
+    translator = Translator(folder, device=device, threads=threads)
+    with atomic_file(output) if output else nullcontext(click.get_binary_stream("stdout")) as file:
+        with located(name):
+            translations = translator.translate(lines, **search)
+        file.writelines(f"{line}\n".encode() for line in translations)
+        file.flush()
+    if references is not None:
+        # Standard output holds one line for each line in, unless the translations went elsewhere.
+        click.echo(describe_scores(translations, references), err=output is None)
+
+
+@nmt.command()
+@options.output("The folder for the six files.")
+def example(output: Path) -> None:
+    """Write a small English-German corpus to try training on."""
+    from seamwise.nmt.example import write_example
+
+    for path in write_example(output):
+        click.echo(path)

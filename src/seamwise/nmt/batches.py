@@ -1,0 +1,107 @@
+"""The loader's batches, with sampled SentencePiece ids, as a Marian model takes them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from seamwise.errors import SeamwiseError
+from seamwise.files import PathLike
+from seamwise.nmt import settings as defaults
+from seamwise.nmt.search import IGNORED
+from seamwise.nmt.settings import Settings
+from seamwise.nmt.vocabulary import Vocabulary, split_tag
+from seamwise.subword import Sampler, read_lines
+from seamwise.subword.loader import Loader, TokenBatch
+
+NO_TAG = -1
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Rows of model ids, each ended and then padded with IGNORED."""
+
+    lines: torch.Tensor
+    source: torch.Tensor
+    labels: torch.Tensor
+
+    @property
+    def target_tokens(self) -> int:
+        return int((self.labels != IGNORED).sum())
+
+
+def sampling_of(settings: Settings, vocabulary: Vocabulary) -> dict[str, dict[str, Any]]:
+    """The sampler's arguments for each side that is sampled."""
+    chosen: dict[str, dict[str, Any]] = {}
+    for name, side in (("source", vocabulary.source), ("target", vocabulary.target)):
+        if settings.sample not in (name, "both"):
+            continue
+        if side.kind == "bpe":
+            if (dropout := _given(settings.bpe_dropout, defaults.DEFAULT_BPE_DROPOUT)) == 0:
+                raise SeamwiseError("--bpe-dropout 0 would not sample; say so with --sample none")
+            chosen[name] = {"dropout": dropout}
+        else:
+            nbest = _given(settings.nbest, defaults.DEFAULT_NBEST)
+            alpha = defaults.DEFAULT_LATTICE_ALPHA if nbest < 0 else defaults.DEFAULT_ALPHA
+            chosen[name] = {"alpha": _given(settings.alpha, alpha), "nbest": nbest}
+    used = {argument for arguments in chosen.values() for argument in arguments}
+    if "alpha" not in used and (settings.alpha, settings.nbest) != (None, None):
+        raise SeamwiseError("--alpha and --nbest are for unigram subwords; give --bpe-dropout")
+    if "dropout" not in used and settings.bpe_dropout is not None:
+        raise SeamwiseError("--bpe-dropout is for BPE subwords; give --alpha, or --subwords bpe")
+    return chosen
+
+
+def samplers_for(
+    sampling: dict[str, dict[str, Any]], spm_files: list[Path], seed: int
+) -> list[Sampler | None]:
+    return [
+        Sampler(spm_files[stream], seed=seed, stream=stream, **sampling[side])
+        if side in sampling
+        else None
+        for stream, side in enumerate(("source", "target"))
+    ]
+
+
+def tag_ids(source: PathLike, vocabulary: Vocabulary) -> torch.Tensor:
+    """The id of each line's language tag, or NO_TAG."""
+    tags = (split_tag(line)[0] for line in read_lines(source))
+    ids = (vocabulary.source.ids[tag] if tag else NO_TAG for tag in tags)
+    return torch.from_numpy(np.fromiter(ids, np.int32))
+
+
+class Batches:
+    """Iterates over the rest of the loader's epoch. The loader must leave room for an end token."""
+
+    def __init__(self, loader: Loader, vocabulary: Vocabulary, tags: torch.Tensor | None) -> None:
+        self.loader = loader
+        self._tags = tags
+        self._tables = [torch.from_numpy(s.table()) for s in (vocabulary.source, vocabulary.target)]
+        self._ends = vocabulary.source_end, vocabulary.target_end
+
+    def __iter__(self) -> Iterator[Pairs]:
+        return map(self._pairs, self.loader)
+
+    def _pairs(self, batch: TokenBatch) -> Pairs:
+        has_text = (batch.lengths[0] > 1) & (batch.lengths[1] > 1)
+        lines = batch.indices[has_text]
+        if not len(lines):  # The other processes wait for this one's gradient, although it is zero.
+            return Pairs(lines, torch.tensor([[self._ends[0]]]), torch.tensor([[IGNORED]]))
+        source, labels = (self._renumbered(batch, side)[has_text] for side in (0, 1))
+        if self._tags is not None:
+            tags = self._tags[lines, None].long()
+            untagged = torch.cat([source, torch.full_like(tags, IGNORED)], dim=1)
+            source = torch.where(tags == NO_TAG, untagged, torch.cat([tags, source], dim=1))
+        return Pairs(lines, source, labels)
+
+    def _renumbered(self, batch: TokenBatch, side: int) -> torch.Tensor:
+        ids = self._tables[side][batch.ids[side]]
+        past_end = torch.arange(ids.shape[1]) - (batch.lengths[side][:, None] - 1)
+        return ids.masked_fill_(past_end == 0, self._ends[side]).masked_fill_(past_end > 0, IGNORED)
+
+
+def _given(value: Any, default: Any) -> Any:
+    return default if value is None else value

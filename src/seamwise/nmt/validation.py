@@ -1,0 +1,59 @@
+"""Loss, BLEU and chrF on held-out text, with the best segmentation and greedy search."""
+
+import json
+import logging
+from pathlib import Path
+
+from transformers import MarianMTModel
+
+from seamwise.errors import SeamwiseError
+from seamwise.nmt.scores import bleu_and_chrf
+from seamwise.nmt.search import Search, generate, log_probabilities
+from seamwise.nmt.vocabulary import Vocabulary
+from seamwise.progress import with_progress
+from seamwise.train.loop import Team
+
+logger = logging.getLogger(__name__)
+
+
+class Validator:
+    """Each process takes a share of the pairs, and all get the same scores."""
+
+    def __init__(
+        self,
+        team: Team,
+        vocabulary: Vocabulary,
+        pairs: list[tuple[str, str]],
+        positions: int,
+        name: Path,
+    ) -> None:
+        self._team, self._vocabulary = team, vocabulary
+        usable = [
+            (source, target, reference)
+            for line, reference in pairs
+            for source in vocabulary.encode_source(line)
+            if 1 < len(target := vocabulary.encode_target(reference)) <= positions
+            and len(source) <= positions
+        ]
+        if not usable:
+            raise SeamwiseError(f"{name}: no pair to validate on: all are empty or too long")
+        if left_out := len(pairs) - len(usable):
+            logger.warning("%s: left out %d empty or too long pairs", name, left_out)
+        own = usable[team.rank :: team.size]
+        self._sources, self._targets, self._references = ([p[n] for p in own] for n in range(3))
+
+    def loss(self, model: MarianMTModel, batch_tokens: int) -> float:
+        """Nats for each target piece, without label smoothing."""
+        own = log_probabilities(model, self._sources, self._targets, batch_tokens)
+        total, pieces = self._team.sum([-sum(own), sum(map(len, self._targets))])
+        return total / pieces
+
+    def scores(self, model: MarianMTModel, batch_tokens: int) -> tuple[float, float]:
+        search = Search(beam=1, length_penalty=1.0, batch_tokens=batch_tokens)
+        found = generate(model, self._sources, self._vocabulary.target_end, search)
+        if self._team.is_main:
+            found = with_progress(found, "validating", len(self._sources))
+        own = [(self._vocabulary.decode(ids), self._references[index]) for index, ids in found]
+        shares = self._team.gather(json.dumps(own).encode())
+        translations, references = zip(*(p for s in shares for p in json.loads(s)), strict=True)
+        return bleu_and_chrf(translations, references)
