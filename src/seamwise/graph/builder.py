@@ -78,11 +78,13 @@ class GraphBuilder:
             self._metadata = outer
 
     @contextmanager
-    def subgraph(self) -> Iterator[ir.Graph]:
-        """Send the nodes made inside the block to a body for Scan, Loop or If."""
-        outer, self.graph = self.graph, ir.Graph([], [], nodes=[], name=self._fresh_name("body"))
+    def subgraph(self, graph: ir.Graph | None = None) -> Iterator[ir.Graph]:
+        """Send the nodes made inside the block to `graph`, or to a new body for Scan or Loop."""
+        if graph is None:
+            graph = ir.Graph([], [], nodes=[], name=self._fresh_name("body"))
+        outer, self.graph = self.graph, graph
         try:
-            yield self.graph
+            yield graph
         finally:
             self.graph = outer
 

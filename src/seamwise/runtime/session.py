@@ -1,6 +1,6 @@
 """One graph loaded into ONNX Runtime."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,10 +24,14 @@ _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 
 @dataclass(frozen=True)
 class Compute:
-    """Where a graph runs: on how many cores (None for all), and on "cpu" or "cuda"."""
+    """Where a graph runs: on how many cores (None for all), and on "cpu" or "cuda".
+
+    `approximate` rewrites each serialised graph before it is loaded, as --int8 does.
+    """
 
     threads: int | None = None
     device: str = "cpu"
+    approximate: Callable[[bytes | Path], bytes] | None = None
 
     def providers(self) -> list[Any]:
         if self.device == "cpu":
@@ -70,6 +74,7 @@ class Session:
         options.intra_op_num_threads = compute.threads or 0
         options.log_severity_level = 4  # Failures arrive as exceptions; one message is enough.
         providers = compute.providers()
+        model = compute.approximate(model) if compute.approximate else model
         with runtime_errors("load the model"):
             self.native = onnxruntime.InferenceSession(
                 model, options, providers, enable_fallback=False

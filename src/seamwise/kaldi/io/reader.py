@@ -41,11 +41,11 @@ class Reader:
     def of_bytes(cls, data: bytes) -> "Reader":
         return cls(io.BufferedReader(io.BytesIO(data)), len(data))
 
+    def place(self) -> str:
+        return f"byte {self.offset}" if self.binary or self._line is None else f"line {self._line}"
+
     def error(self, cause: str) -> SeamwiseError:
-        by_byte = self.binary or self._line is None
-        return SeamwiseError(
-            f"{f'byte {self.offset}' if by_byte else f'line {self._line}'}: {cause}"
-        )
+        return SeamwiseError(f"{self.place()}: {cause}")
 
     def seek(self, offset: int) -> None:
         if self._size is None or offset > self._size:

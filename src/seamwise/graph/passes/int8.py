@@ -1,0 +1,64 @@
+"""Store weights in 8 bits. Unlike the other passes, this changes the result.
+
+1. A matrix product runs in integers, with its input quantised as it arrives.
+2. A convolution's weights are stored in 8 bits, but it computes in float, which ONNX Runtime does
+   faster than its integer convolution.
+3. Left alone: small weights, and the first layer, whose raw input spans too wide a range.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from seamwise.errors import SeamwiseError
+from seamwise.graph.builder import GraphBuilder, constant_of, tidy
+from seamwise.graph.passes.vision_support import as_part_of, replace_node
+
+__all__ = ["quantize"]
+
+_LEAST_WEIGHTS = 256
+_LEAST_OPSET = 11
+# Processors without VNNI add pairs of products in 16 bits, which full-range weights overflow.
+_PRODUCT_LIMIT = 63
+
+
+def quantize(model: ir.Model) -> None:
+    if model.opset_imports.get("", 0) < _LEAST_OPSET:
+        raise SeamwiseError(f"--int8 needs a model of opset {_LEAST_OPSET} or later")
+    build = GraphBuilder(model.graph)
+    hidden: set[ir.Value | None] = set()
+    for node in list(model.graph):
+        is_layer = node.op_type in ("MatMul", "Conv", "Gemm")
+        follows_layer = not hidden.isdisjoint(node.inputs)
+        if is_layer or follows_layer:
+            hidden.update(node.outputs)
+        weight = constant_of(node.inputs[1]) if is_layer and follows_layer else None
+        if weight is None or weight.dtype != np.float32 or weight.size < _LEAST_WEIGHTS:
+            continue
+        with as_part_of(build, node):
+            if node.op_type == "MatMul" and weight.ndim == 2:
+                product = _integer_product(build, node.inputs[0], weight)
+                hidden.add(product)
+                replace_node(node, product)
+            else:
+                codes, steps = _codes(weight, tuple(range(1, weight.ndim)), 127)
+                floats = build.op("Cast", codes, to=ir.DataType.FLOAT)
+                node.replace_input_with(1, build.op("Mul", floats, steps))
+    tidy(model)
+
+
+def _codes(
+    weight: NDArray[Any], axes: tuple[int, ...], limit: int
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    steps = np.maximum(np.abs(weight).max(axes, keepdims=True) / limit, np.finfo(np.float32).tiny)
+    return np.rint(weight / steps).astype(np.int8), steps
+
+
+def _integer_product(build: GraphBuilder, x: ir.Value | None, matrix: NDArray[Any]) -> ir.Value:
+    codes, steps = _codes(matrix, (0,), _PRODUCT_LIMIT)
+    x_codes, x_step, x_zero = build.ops(3, "DynamicQuantizeLinear", x)
+    product = build.op("MatMulInteger", x_codes, codes, x_zero, np.zeros(steps.size, np.int8))
+    floats = build.op("Cast", product, to=ir.DataType.FLOAT)
+    return build.op("Mul", floats, build.op("Mul", x_step, steps[0]))

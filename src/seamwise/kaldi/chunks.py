@@ -1,0 +1,162 @@
+"""Running a network on an utterance by Kaldi's rules for edges and chunks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from math import lcm
+from typing import Any
+
+import numpy as np
+
+from seamwise.errors import SeamwiseError
+from seamwise.graph.builder import serialize
+from seamwise.kaldi.io.reader import Floats
+from seamwise.kaldi.lowering.graph import core_graph
+from seamwise.kaldi.lowering.plan import Plan, Window
+from seamwise.kaldi.nnet.context import computable_outputs, context_of
+from seamwise.kaldi.nnet.steps import IVECTOR, Steps
+from seamwise.kaldi.tuning import tuned
+from seamwise.runtime.session import Arrays, Compute, Session
+
+# Input frames in one call: enough to make context cheap, and few enough to bound memory.
+_BLOCK_FRAMES = 2000
+_MOST_MISSING_IVECTOR_FRAMES = 50
+
+
+@dataclass(frozen=True)
+class Chunking:
+    """nnet3-compute's options. An initial or final context below 0 means the usual one."""
+
+    frames_per_chunk: int = 50
+    extra_left_context: int = 0
+    extra_right_context: int = 0
+    extra_left_context_initial: int = -1
+    extra_right_context_final: int = -1
+
+    def extras(self, is_first: bool, is_last: bool) -> tuple[int, int]:
+        initial, final = self.extra_left_context_initial, self.extra_right_context_final
+        return (
+            initial if is_first and initial >= 0 else self.extra_left_context,
+            final if is_last and final >= 0 else self.extra_right_context,
+        )
+
+
+@dataclass(frozen=True)
+class OnlineIvectors:
+    """One row for every `period` input frames."""
+
+    rows: Floats
+    period: int
+
+    def at(self, times: Any) -> Floats:
+        return self.rows.take(np.asarray(times) // self.period, axis=0, mode="clip")
+
+
+@dataclass(frozen=True)
+class _Chunk:
+    """`count` output frames from output frame `first`."""
+
+    first: int
+    count: int
+    window: Window
+
+
+class ChunkedNetwork:
+    """Feeds are checked arrays: [batch, time, dim], and [batch, dim] for an i-vector."""
+
+    def __init__(self, steps: Steps, subsampling: int, compute: Compute) -> None:
+        self.steps = steps
+        self.window = Window(*context_of(steps), subsampling)
+        self.plan = Plan(steps, self.window)
+        self._compute = compute
+        self._sessions: dict[Window, Session] = {}
+        self._computable: set[tuple[Window, int]] = set()
+
+    def rounded_chunk(self, frames: int) -> int:
+        """Kaldi rounds a chunk up so that every chunk starts at the same phase."""
+        period = lcm(self.window.subsampling, self.steps.modulus)
+        return -(-frames // period) * period
+
+    def whole(self, feeds: Arrays) -> Arrays:
+        """The result for one chunk. Where chunks cannot change it, blocks bound the memory."""
+        frames = feeds[self.steps.inputs[0]].shape[1]
+        if not self.plan.causes:
+            shortest = max(_BLOCK_FRAMES, 10 * (self.window.left + self.window.right))
+            frames = -(-frames // -(-frames // shortest))
+        return self._run(feeds, Chunking(frames), None)
+
+    def chunked(self, feeds: Arrays, chunking: Chunking, online: OnlineIvectors | None) -> Arrays:
+        """The result of nnet3-compute, for a batch of one."""
+        if not self.plan.causes and online is None:
+            return self.whole(feeds)
+        return self._run(feeds, chunking, online)
+
+    def _run(self, feeds: Arrays, chunking: Chunking, online: OnlineIvectors | None) -> Arrays:
+        batch, frames, _ = feeds[self.steps.inputs[0]].shape
+        length = -(-frames // self.window.subsampling)
+        results: Arrays = {}
+        for chunks in self._batches(length, chunking, most_frames=_BLOCK_FRAMES * (batch == 1)):
+            first, count = chunks[0].first, chunks[0].count * len(chunks)
+            for name, rows in self._session(chunks[0])(self._inputs(feeds, chunks, online)).items():
+                rows = rows.reshape(batch, count, -1)
+                if count == length:
+                    results[name] = rows
+                    continue
+                if not first:
+                    results[name] = np.empty((batch, length, rows.shape[2]), np.float32)
+                results[name][:, first : first + count] = rows
+        return results
+
+    def _batches(self, length: int, chunking: Chunking, most_frames: int) -> Iterator[list[_Chunk]]:
+        """Runs of neighbouring chunks that have the same shape."""
+        base = self.window
+        size = self.rounded_chunk(chunking.frames_per_chunk) // base.subsampling
+
+        def chunk_at(first: int) -> _Chunk:
+            left, right = chunking.extras(first == 0, first + size >= length)
+            window = Window(base.left + left, base.right + right, base.subsampling)
+            return _Chunk(first, min(size, length - first), window if self.plan.causes else base)
+
+        chunks = map(chunk_at, range(0, length, size))
+        for (count, window), alike in groupby(chunks, lambda chunk: (chunk.count, chunk.window)):
+            run, per_call = list(alike), max(most_frames // window.length(count), 1)
+            yield from (run[start : start + per_call] for start in range(0, len(run), per_call))
+
+    def _inputs(
+        self, feeds: Arrays, chunks: Sequence[_Chunk], online: OnlineIvectors | None
+    ) -> Arrays:
+        window, count = chunks[0].window, chunks[0].count
+        starts = np.array([chunk.first for chunk in chunks]) * window.subsampling
+        times = starts[:, None] + np.arange(window.length(count)) - window.left
+        inputs = {
+            # Clipping the times repeats the first and last frames.
+            name: np.repeat(array, len(chunks), axis=0)
+            if name in self.steps.steady
+            else array.take(times, axis=1, mode="clip").reshape(-1, times.shape[1], array.shape[2])
+            for name, array in feeds.items()
+        }
+        if online is not None:
+            middles = starts + (count - 1) * window.subsampling // 2
+            missing_rows = middles[-1] // online.period + 1 - len(online.rows)
+            if missing_rows * online.period > _MOST_MISSING_IVECTOR_FRAMES:
+                raise SeamwiseError(
+                    f"its {len(online.rows)} online i-vectors end before frame {middles[-1]}; "
+                    f"is --online-ivector-period={online.period} right?"
+                )
+            inputs[IVECTOR] = online.at(middles)
+        return inputs
+
+    def _session(self, chunk: _Chunk) -> Session:
+        window = chunk.window
+        if not self.plan.is_regular and (window, chunk.count) not in self._computable:
+            computable = computable_outputs(self.steps, -window.left, window.length(chunk.count))
+            if not computable[window.left :: window.subsampling][: chunk.count].all():
+                raise SeamwiseError(
+                    f"the output cannot be computed from a chunk of {chunk.count} frames, in Kaldi "
+                    "either; for an x-vector model, use nnet3-xvector-compute"
+                )
+            self._computable.add((window, chunk.count))
+        if window not in self._sessions:
+            graph = tuned(core_graph(Plan(self.steps, window)))
+            self._sessions[window] = Session(serialize(graph), self._compute)
+        return self._sessions[window]

@@ -1,0 +1,44 @@
+"""Checking a user's arrays against a network's inputs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from seamwise.errors import SeamwiseError
+from seamwise.kaldi.nnet.steps import IVECTOR, Steps
+from seamwise.runtime.session import Arrays, as_type, check_input_names
+
+
+def checked_feeds(steps: Steps, feeds: Mapping[str, Any]) -> Arrays:
+    """The feeds as float32 with a batch axis, or a message that says what does not fit."""
+    if IVECTOR in steps.inputs and IVECTOR not in feeds:
+        raise SeamwiseError(
+            f"the model needs an i-vector of dimension {steps.dims[IVECTOR]}, as input 'ivector'"
+        )
+    unread = set(steps.network.names("input")) - set(steps.inputs)
+    check_input_names(steps.inputs, (name for name in feeds if name not in unread))
+    arrays = {}
+    for name in steps.inputs:
+        array, is_steady = as_type(name, feeds[name], np.dtype(np.float32)), name in steps.steady
+        if is_steady and array.ndim == 3 and array.shape[1] == 1:
+            array = array[:, 0]
+        if array.ndim not in ((1, 2) if is_steady else (2, 3)) or not array.size:
+            layout = "[batch, dim]" if is_steady else "[batch, time, dim]"
+            raise SeamwiseError(
+                f"input {name!r} must be {layout} and not empty; it is {list(array.shape)}"
+            )
+        if array.shape[-1] != steps.dims[name]:
+            raise SeamwiseError(
+                f"input {name!r} has dimension {array.shape[-1]}, but the model needs {steps.dims[name]}"
+            )
+        arrays[name] = array[None] if array.ndim == (1 if is_steady else 2) else array
+    leading = arrays[steps.inputs[0]].shape[:-1]
+    for name, array in arrays.items():
+        if name in steps.steady and len(array) == 1:
+            arrays[name] = np.repeat(array, leading[0], axis=0)
+        elif array.shape[:-1] != leading[: array.ndim - 1]:
+            raise SeamwiseError(
+                f"inputs {steps.inputs[0]!r} and {name!r} differ in batch or length"
+            )
+    return arrays

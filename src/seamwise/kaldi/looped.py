@@ -1,0 +1,122 @@
+"""The result of Kaldi's looped computation, which its online decoders use.
+
+Input arrives a chunk at a time, and no value is ever computed twice. That equals the result for
+one chunk, with two exceptions. An optional frame that has not arrived counts as zeros for good,
+and each block of input frames keeps the i-vector that was current when the block was first read.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from math import inf
+
+import numpy as np
+
+from seamwise.errors import SeamwiseError
+from seamwise.graph.builder import serialize
+from seamwise.kaldi.chunks import ChunkedNetwork, Chunking, OnlineIvectors
+from seamwise.kaldi.lowering.graph import Arrival, core_graph
+from seamwise.kaldi.lowering.plan import Plan, Window
+from seamwise.kaldi.nnet.descriptor import Descriptor
+from seamwise.kaldi.nnet.steps import IVECTOR, Steps
+from seamwise.kaldi.tuning import tuned
+from seamwise.runtime.session import Arrays, Compute, Session
+
+DEFAULT_CHUNK = 24
+_NEVER = -(1 << 40)
+
+
+class LoopedNetwork:
+    def __init__(
+        self,
+        steps: Steps,
+        subsampling: int,
+        compute: Compute,
+        chunking: Chunking,
+        *,
+        is_online: bool,
+    ) -> None:
+        """`is_online` says that i-vectors will be given for every few frames, not once."""
+        self._blocks = ChunkedNetwork(
+            with_ivector_per_frame(steps) if is_online else steps, subsampling, compute
+        )
+        self._steps = self._blocks.steps
+        self._chunk = self._blocks.rounded_chunk(chunking.frames_per_chunk)
+        context = self._blocks.window
+        self._right_context = context.right
+        # A chunk's input runs to the right context of its last frame, not of its last output.
+        left = context.left + max(chunking.extra_left_context_initial, 0)
+        self._window = Window(left, context.right + subsampling - 1, subsampling)
+        self._session = None
+        if self._blocks.plan.causes:
+            plan = Plan(self._steps, self._window)
+            graph = core_graph(plan, Arrival(self._chunk, _last_needed(plan)))
+            self._session = Session(serialize(tuned(graph)), compute)
+
+    def run(self, feeds: Arrays, online: OnlineIvectors | None) -> Arrays:
+        """Feeds as for ChunkedNetwork, for a batch of one."""
+        window, chunk = self._window, self._chunk
+        frames = feeds[self._steps.inputs[0]].shape[1]
+        first_time = -window.left if self._session else 0
+        times = np.arange(first_time, -(-frames // chunk) * chunk + self._right_context)
+        inputs = {
+            name: array if name in self._steps.steady else array.take(times, axis=1, mode="clip")
+            for name, array in feeds.items()
+        }
+        if online is not None:
+            inputs[IVECTOR] = online.at(ivector_times(times, chunk, self._right_context))[None]
+        results = self._session(inputs) if self._session else self._blocks.whole(inputs)
+        return {name: rows[:, : -(-frames // window.subsampling)] for name, rows in results.items()}
+
+
+def ivector_times(times: np.ndarray, chunk: int, right_context: int) -> np.ndarray:
+    """For input frames, the end of the input that had arrived when their block was first read."""
+    first_chunk = np.maximum((times // chunk * chunk - right_context) // chunk, 0)
+    return (first_chunk + 1) * chunk + right_context
+
+
+def with_ivector_per_frame(steps: Steps) -> Steps:
+    """The same network, with `ivector` as an input that has a value in every frame."""
+
+    def unpinned(part: Descriptor) -> Descriptor:
+        return part.parts[0] if part.form == "ReplaceIndex" and part.nodes() == [IVECTOR] else part
+
+    nodes = {
+        name: replace(node, input=node.input and node.input.rewritten(unpinned))
+        for name, node in steps.network.nodes.items()
+    }
+    return Steps(replace(steps.network, nodes=nodes), steps.outputs, steady_ivector=False)
+
+
+def _last_needed(plan: Plan) -> dict[str, list[int]]:
+    """For the steps that read optional future frames: see `Arrival`."""
+    for name, recurrence in plan.recurrences.items():
+        if recurrence.is_backward:
+            raise SeamwiseError(f"node {name} is a backward recurrence, which cannot be looped")
+    stride = plan.window.subsampling
+    waiting = [name for name, (_, after) in plan.zero_padding.items() if after > 0]
+    if waiting and (
+        not plan.is_regular or plan.steps.modulus > 1 or any(s.pool for s in plan.steps)
+    ):
+        raise SeamwiseError(
+            f"node {waiting[0]} reads optional future frames in a network with statistics, Round "
+            "or Switch; --looped does not support that"
+        )
+    last = {step.name: [_NEVER] * stride for step in plan.steps}
+    pending = [(name, 0) for name in plan.steps.outputs]
+    while pending and waiting:
+        name, time = pending.pop()
+        # Frames that cannot be computed yet wait for a later chunk.
+        if (limit := plan.available.of_step[name].last) != inf:
+            time = min(time, int(limit) - (int(limit) - time) % stride)
+        if time > last[name][time % stride]:
+            last[name][time % stride] = time
+            for term in plan.steps.by_name[name].terms:
+                pending.extend(_reads(term, time))
+    return {name: last[name] for name in waiting}
+
+
+def _reads(term: Descriptor, time: int) -> Iterator[tuple[str, int]]:
+    if not term.form:
+        yield term.name, time
+    for part in term.parts:
+        yield from _reads(part, time + term.number * (term.form == "Offset"))

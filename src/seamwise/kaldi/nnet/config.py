@@ -1,0 +1,40 @@
+"""Config files, which create a network or add to one."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from seamwise.errors import SeamwiseError, located
+from seamwise.kaldi.nnet.config_line import config_lines
+from seamwise.kaldi.nnet.initialize import new_component
+from seamwise.kaldi.nnet.network import Network, Node, valid_name
+
+
+def apply_config(network: Network, lines: Iterable[tuple[int, str]], seed: int = 0) -> Network:
+    """A copy of `network` in which the numbered `lines` add or replace nodes and components.
+
+    Start from `Network()` to create one. Files that a line names are relative to the working
+    directory, as in Kaldi.
+    """
+    nodes, components = dict(network.nodes), dict(network.components)
+    random = np.random.default_rng(seed % (1 << 32))
+    defined = set()
+    for number, line in config_lines(lines):
+        with located(f"line {number}"):
+            is_component = line.directive == "component"
+            if is_component:
+                name = valid_name(line.get("name", str))
+                with located(f"component {name}"):
+                    components[name] = new_component(line, random)
+            else:
+                node = Node.parse(line)
+                name = node.name
+                nodes.pop(name, None)
+                nodes[name] = node
+            if (is_component, name) in defined:
+                raise SeamwiseError(f"{name} is defined twice")
+            defined.add((is_component, name))
+    result = replace(network, nodes=nodes, components=components)
+    result.dims()
+    return result

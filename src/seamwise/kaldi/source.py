@@ -1,0 +1,147 @@
+"""nnet3 files as models: .raw, .mdl, and .config, which has a shape but no trained weights."""
+
+import logging
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from seamwise.errors import SeamwiseError, located
+from seamwise.facts import LayerFacts
+from seamwise.kaldi import describe
+from seamwise.kaldi.chunks import ChunkedNetwork
+from seamwise.kaldi.feeds import checked_feeds
+from seamwise.kaldi.io.streams import read_lines
+from seamwise.kaldi.lowering.graph import core_graph, whole_graph
+from seamwise.kaldi.lowering.plan import Plan, Window
+from seamwise.kaldi.nnet.config import apply_config
+from seamwise.kaldi.nnet.context import context_of
+from seamwise.kaldi.nnet.model_file import read_network, write_network
+from seamwise.kaldi.nnet.network import Network
+from seamwise.kaldi.nnet.steps import Steps
+from seamwise.kaldi.tuning import tuned
+from seamwise.runtime.session import Arrays, Compute, Shape
+from seamwise.source import Options, Runner, Source
+
+logger = logging.getLogger(__name__)
+
+
+class Nnet3Source(Source):
+    format = "nnet3"
+
+    def __init__(self, path: Path, options: Options) -> None:
+        options.refuse("an nnet3 model", "weights")
+        self.path = path
+        self._is_config = path.suffix.lower() == ".config"
+        if self._is_config:
+            lines = list(read_lines(path))
+            with located(path):
+                self.network = apply_config(Network(), lines)
+        else:
+            self.network = read_network(path)
+        with located(path):
+            self.steps = Steps(self.network, options.outputs, options.inputs)
+            self.window = Window(*context_of(self.steps), options.subsampling or 1)
+            self._shapes = self._declared_shapes(options)
+
+    def _declared_shapes(self, options: Options) -> dict[str, Shape]:
+        steps = self.steps
+        shapes: dict[str, Shape] = {
+            name: ("batch", *([] if name in steps.steady else ["time"]), steps.dims[name])
+            for name in steps.inputs
+        }
+        for name, shape in options.shapes.items():
+            if name not in shapes:
+                raise SeamwiseError(f"there is no input {name!r}; inputs: {', '.join(shapes)}")
+            if len(shape) != len(shapes[name]) or shape[-1] != steps.dims[name]:
+                raise SeamwiseError(f"input {name!r} must be {'x'.join(map(str, shapes[name]))}")
+            shapes[name] = tuple(shape)
+        return shapes
+
+    @cached_property
+    def plan(self) -> Plan:
+        return Plan(self.steps, self.window)
+
+    def input_shapes(self) -> dict[str, Shape]:
+        return dict(self._shapes)
+
+    def outline(self) -> ir.Model:
+        return whole_graph(self.plan)
+
+    def graph(self) -> ir.Model:
+        self._check_has_weights()
+        return whole_graph(self.plan)
+
+    def core_graph(self, extra_left: int = 0, extra_right: int = 0) -> ir.Model:
+        """The literal graph for one chunk, which takes `window`, widened by the extras."""
+        self._check_has_weights()
+        left, right = self.window.left + extra_left, self.window.right + extra_right
+        return core_graph(Plan(self.steps, Window(left, right, self.window.subsampling)))
+
+    def tuned_graph(self) -> ir.Model:
+        warn_if_untrained(self.steps)
+        return tuned(self.graph())
+
+    def runner(self, compute: Compute) -> Runner:
+        self._check_has_weights()
+        warn_if_untrained(self.steps)
+        network = ChunkedNetwork(self.steps, self.window.subsampling, compute)
+        return lambda feeds: network.whole(checked_feeds(self.steps, feeds))
+
+    def _check_has_weights(self) -> None:
+        if self._is_config:
+            raise SeamwiseError("a config has no weights; make a model with: seamwise nnet3-init")
+
+    def layers(self) -> list[LayerFacts]:
+        return describe.layer_facts(self.plan)
+
+    def properties(self) -> dict[str, Any]:
+        return {
+            "left_context": self.window.left,
+            "right_context": self.window.right,
+            "subsampling": self.window.subsampling,
+            "parameters": self.network.parameter_count(),
+            "depends_on_chunk_size": bool(self.plan.causes),
+            "chunk_dependent_layers": describe.chunk_causes(self.plan),
+        }
+
+    def remarks(self) -> list[str]:
+        window, causes = self.window, describe.chunk_causes(self.plan)
+        remarks = [
+            f"Context: {window.left} frames left and {window.right} right. At the ends of the input, "
+            "its first and last frames are repeated to fill that."
+        ]
+        if causes:
+            remarks.append("The output depends on the chunk size, because:")
+            remarks += [f"  {name} {cause}" for name, cause in causes.items()]
+        else:
+            exception = (
+                ", except through online i-vectors" if self.steps.steady & {"ivector"} else ""
+            )
+            remarks.append(f"The output does not depend on the chunk size{exception}.")
+        transitions = self.network.transitions
+        if transitions and transitions.is_chain and window.subsampling == 1:
+            remarks.append("This is a chain model; those are usually run with --subsampling 3.")
+        return remarks
+
+    def write(self, path: Path, weights: Arrays) -> None:
+        parts = dict(self.network.parts())
+        changes: dict[str, Any] = {}
+        for name, array in weights.items():
+            part, _, tag = name.rpartition(".")
+            changes[name] = np.asarray(array, np.float32).reshape(parts[part][tag].shape)
+            if tag == "StatsMean":  # With a count of 0, Kaldi would ignore the statistics.
+                changes[f"{part}.Count"] = parts[part]["Count"] or 1.0
+        write_network(self.network.with_fields(changes), path)
+
+
+def warn_if_untrained(steps: Steps) -> None:
+    parts = (part for step in steps if step.component for part in step.component.parts(step.name))
+    if names := [name for name, part in parts if part.kind == "BatchNorm" and not part["Count"]]:
+        logger.warning(
+            "%s and %d more batch norms have no statistics yet; using mean 0 and variance 1",
+            names[0],
+            len(names) - 1,
+        )
