@@ -10,10 +10,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from seamwise.errors import SeamwiseError
 from seamwise.files import PathLike, atomic_folder, read_text
@@ -26,6 +25,7 @@ from seamwise.subword.kernels.rows import gather
 from seamwise.subword.kernels.splitting import Stored
 from seamwise.subword.kernels.table import ITEMS, RECORD, SIZE, Table
 from seamwise.subword.model import SubwordModel
+from seamwise.subword.row_files import DamagedError, damaged, map_rows, row_writer
 from seamwise.subword.text import (
     as_paths,
     one_for_each,
@@ -71,9 +71,9 @@ class Side:
     def __init__(self, folder: Path, number: int, line_count: int, origin: _Origin) -> None:
         self._arguments = (folder, number, line_count, origin)
         self._folder, self._origin = folder, origin
-        lines, types, self._best = (_map_rows(folder / f"{number}.{part}") for part in _PARTS)
+        lines, types, self._best = (map_rows(folder / f"{number}.{part}") for part in _PARTS)
         if not len(lines) == len(self._best) == line_count:
-            raise _damaged(folder)
+            raise damaged(folder)
         self._stored = Stored(lines.ids, lines.offsets, types.ids, types.offsets)
 
     def __len__(self) -> int:
@@ -92,7 +92,7 @@ class Side:
     def _best_path(self, indices: Int64s) -> Batch:
         starts, ends = self._best.offsets[indices], self._best.offsets[indices + 1]
         if ((starts < 0) | (starts > ends) | (ends > len(self._best.ids))).any():
-            raise _damaged(self._folder)
+            raise damaged(self._folder)
         return select(self._best, indices)
 
 
@@ -155,7 +155,7 @@ def prepare(
 
 
 def _current(folder: Path, texts: list[PathLike], models: list[SubwordModel]) -> Corpus | None:
-    with suppress(_Damaged, FileNotFoundError):
+    with suppress(DamagedError, FileNotFoundError):
         if (folder / MANIFEST).exists():
             origins = _read_manifest(folder)[1]
             if [origin.model_sha256 for origin in origins] == [model.digest for model in models]:
@@ -179,14 +179,6 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
 
 
-class _Damaged(SeamwiseError):  # noqa: N818
-    pass
-
-
-def _damaged(folder: Path) -> SeamwiseError:
-    return _Damaged(f"{folder}: the prepared corpus is damaged; prepare it again")
-
-
 def _read_manifest(folder: Path) -> tuple[int, list[_Origin]]:
     if not (folder / MANIFEST).is_file():
         raise SeamwiseError(f"{folder}: not a prepared corpus, since it has no {MANIFEST}")
@@ -203,41 +195,14 @@ def _read_manifest(folder: Path) -> tuple[int, list[_Origin]]:
     try:
         return manifest["lines"], [_Origin(**side) for side in manifest["sides"]]
     except (KeyError, TypeError):
-        raise _damaged(folder) from None
-
-
-def _map(path: Path, dtype: str) -> NDArray[Any]:
-    if not path.is_file() or path.stat().st_size % np.dtype(dtype).itemsize:
-        raise _damaged(path.parent)
-    if path.stat().st_size == 0:
-        return np.frombuffer(b"", dtype)
-    return np.asarray(np.memmap(path, dtype, "r"))
-
-
-def _map_rows(stem: Path) -> Batch:
-    rows = Batch(_map(Path(f"{stem}.values"), "<i4"), _map(Path(f"{stem}.offsets"), "<i8"))
-    if not len(rows.offsets) or rows.offsets[-1] != len(rows.ids):
-        raise _damaged(stem.parent)
-    return rows
-
-
-class _RowWriter:
-    def __init__(self, stem: Path, files: ExitStack) -> None:
-        self._values: IO[bytes] = files.enter_context(Path(f"{stem}.values").open("wb"))
-        self._offsets: IO[bytes] = files.enter_context(Path(f"{stem}.offsets").open("wb"))
-        self._offsets.write(bytes(8))
-        self._size = self.row_count = 0
-
-    def write(self, rows: Batch) -> None:
-        self._values.write(rows.ids.astype("<i4").tobytes())
-        self._offsets.write((rows.offsets[1:] + self._size).astype("<i8").tobytes())
-        self._size += len(rows.ids)
-        self.row_count += len(rows)
+        raise damaged(folder) from None
 
 
 def _write_side(text: PathLike, model: SubwordModel, stem: Path) -> int:
     with ExitStack() as files, progress_bar(f"Preparing {text}") as advance:
-        lines, types, best = (_RowWriter(Path(f"{stem}.{part}"), files) for part in _PARTS)
+        lines, types, best = (
+            files.enter_context(row_writer(Path(f"{stem}.{part}"))) for part in _PARTS
+        )
 
         def number_types(table: Table, chunked: Batch, indices: Int64s) -> Batch:
             # RECORD holds a chunk's type, plus one. After the cache starts again a chunk gets a
@@ -271,6 +236,9 @@ def _write(texts: list[PathLike], models: list[SubwordModel], folder: PathLike) 
             for number, (text, model) in enumerate(zip(texts, models, strict=True))
         ]
         require_aligned(texts, counts)
+        for text, origin in zip(texts, origins, strict=True):
+            if not origin.describes(text):
+                raise SeamwiseError(f"{text}: changed while it was being read")
         sides = list(map(asdict, origins))
         manifest = {"format": FORMAT, "version": VERSION, "lines": counts[0], "sides": sides}
         (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -20,8 +19,6 @@ from seamwise.subword.plan import Batching, Window, windows
 from seamwise.subword.settings import whole_number
 from seamwise.subword.sides import SampledSide, Samplers, sampled_sides
 from seamwise.subword.text import one_for_each
-
-logger = logging.getLogger(__name__)
 
 STATE_FORMAT, STATE_VERSION = "seamwise-loader", 1
 
@@ -255,15 +252,13 @@ class Loader:
         limit = self._dataset.batching.max_length
         if self.skipped and not self.batches_consumed:
             raise SeamwiseError(f"all {self.skipped} lines are longer than {limit} tokens")
-        if self.skipped:
-            logger.debug("Skipped %d lines of more than %d tokens", self.skipped, limit)
         self._position = _Position(self.epoch + 1)
 
     def _move_to(self, position: _Position) -> None:
         self._position, self._skipped, self._iteration = position, position.skipped, None
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the last batch handed out. It is plain JSON, and alike on all ranks."""
+        """The position after the last batch handed out. Plain JSON, and alike on all ranks."""
         return {
             "format": STATE_FORMAT,
             "version": STATE_VERSION,
@@ -272,7 +267,7 @@ class Loader:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Inside an epoch, the data and settings must be the same. Between epochs they may differ."""
+        """The data and settings must be the same, but between epochs the world size may differ."""
         if (state.get("format"), state.get("version")) != (STATE_FORMAT, STATE_VERSION):
             raise SeamwiseError(f"not a loader state of format {STATE_FORMAT} {STATE_VERSION}")
         try:
@@ -283,10 +278,8 @@ class Loader:
         except (KeyError, TypeError):
             raise SeamwiseError("the loader state is incomplete") from None
         position = _Position(*(whole_number(*item, most=2**63 - 2) for item in numbers.items()))
-        if changed and position.batches:
-            raise SeamwiseError(
-                f"cannot resume inside epoch {position.epoch} with another {', '.join(changed)}"
-            )
+        if changed and (position.batches or changed != ["world_size"]):
+            raise SeamwiseError(f"cannot resume, since these have changed: {', '.join(changed)}")
         self._move_to(position)
 
 

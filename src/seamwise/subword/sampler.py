@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -124,6 +125,12 @@ class Sampler:
             names[batch.ids == self._model.unknown_id] = _unknown_runs(tokens)
         pieces = names.tolist()
         return [pieces[start:end] for start, end in pairwise(batch.offsets.tolist())]
+
+    def _describe(self) -> dict[str, Any] | None:
+        """All that its samples depend on beside the model; None for the best path."""
+        if not self._settings.samples:
+            return None
+        return {**asdict(self._settings), "seed": self.seed, "stream": self.stream}
 
     def _consumer(self, epoch: int) -> chunking.Consumer:
         key_words = np.array([self.seed, self.stream, epoch], np.uint64)

@@ -1,7 +1,7 @@
 """How each side of a prepared corpus is sampled for a trainer."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from seamwise.errors import SeamwiseError
@@ -25,11 +25,7 @@ class SampledSide:
         return self.sampler.sample(self.side, epoch, indices)
 
     def describe(self) -> dict[str, Any] | None:
-        """All that its samples depend on, beside the corpus."""
-        sampler = self.sampler
-        if sampler is None or not sampler._settings.samples:
-            return None
-        return {**asdict(sampler._settings), "seed": sampler.seed, "stream": sampler.stream}
+        return None if self.sampler is None else self.sampler._describe()
 
 
 def sampled_sides(corpus: Corpus, samplers: Samplers) -> list[SampledSide]:

@@ -85,7 +85,7 @@ class TrainerDataset(Dataset[Example]):
         return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
     def trainer_arguments(self) -> dict[str, Any]:
-        """The Trainer's `train_dataset`, `data_collator`, and `callbacks` that tell us the epoch."""
+        """The Trainer's `train_dataset`, `data_collator`, and `callbacks` for the epoch."""
         return {
             "train_dataset": self,
             "data_collator": self.collate,

@@ -73,7 +73,7 @@ def train_model(
                 **{"num_threads": min(threads or os.cpu_count() or 1, 128), "minloglevel": 2}
                 | options,
             )
-        except (RuntimeError, OSError, ValueError) as error:
+        except (RuntimeError, OSError, TypeError, ValueError) as error:
             raise SeamwiseError(f"{names}: cannot train a model: {_explain(error)}") from None
         file.write(trained.getvalue())
     return Path(output)

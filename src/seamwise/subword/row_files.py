@@ -1,0 +1,54 @@
+"""Rows of numbers on disk: STEM.values (int32) and STEM.offsets (int64), little-endian."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seamwise.errors import SeamwiseError
+from seamwise.subword.batch import Batch
+
+
+class DamagedError(SeamwiseError):
+    """A prepared corpus's files do not fit together."""
+
+
+def damaged(folder: Path) -> DamagedError:
+    return DamagedError(f"{folder}: the prepared corpus is damaged; delete it and prepare it again")
+
+
+def _map(path: Path, dtype: str) -> NDArray[Any]:
+    if not path.is_file() or path.stat().st_size % np.dtype(dtype).itemsize:
+        raise damaged(path.parent)
+    if path.stat().st_size == 0:  # An empty file cannot be mapped.
+        return np.frombuffer(b"", dtype)
+    return np.asarray(np.memmap(path, dtype, "r"))
+
+
+def map_rows(stem: Path) -> Batch:
+    rows = Batch(_map(Path(f"{stem}.values"), "<i4"), _map(Path(f"{stem}.offsets"), "<i8"))
+    if not len(rows.offsets) or rows.offsets[-1] != len(rows.ids):
+        raise damaged(stem.parent)
+    return rows
+
+
+class RowWriter:
+    def __init__(self, values: IO[bytes], offsets: IO[bytes]) -> None:
+        self._values, self._offsets = values, offsets
+        self._size = self.row_count = 0
+        offsets.write(bytes(8))
+
+    def write(self, rows: Batch) -> None:
+        self._values.write(rows.ids.astype("<i4").tobytes())
+        self._offsets.write((rows.offsets[1:] + self._size).astype("<i8").tobytes())
+        self._size += len(rows.ids)
+        self.row_count += len(rows)
+
+
+@contextmanager
+def row_writer(stem: Path) -> Iterator[RowWriter]:
+    with Path(f"{stem}.values").open("wb") as values, Path(f"{stem}.offsets").open("wb") as offsets:
+        yield RowWriter(values, offsets)
