@@ -2,7 +2,8 @@
 
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
 
@@ -31,20 +32,29 @@ def read_arrays(path: Path, input_names: Callable[[], Iterable[str]]) -> Arrays:
     return {names[0]: loaded}
 
 
+@contextmanager
+def array_writer(path: Path) -> Iterator[Callable[[str, np.ndarray], None]]:
+    """Yield a function that adds a named array to an .npz, so that none has to wait in memory."""
+    with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
+
+        def write(name: str, array: np.ndarray) -> None:
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array, allow_pickle=False)
+
+        yield write
+
+
 def write_arrays(path: Path, arrays: Arrays) -> None:
     """Write an .npz, or an .npy if the name asks for one."""
-    as_one_array = path.suffix.lower() == ".npy"
-    if as_one_array and len(arrays) != 1:
+    if path.suffix.lower() != ".npy":
+        with array_writer(path) as write:
+            for name, array in arrays.items():
+                write(name, array)
+        return
+    if len(arrays) != 1:
         raise SeamwiseError(f"{path}: an .npy cannot hold {len(arrays)} arrays; name an .npz")
     with atomic_file(path) as file:
-        if as_one_array:
-            np.save(file, *arrays.values(), allow_pickle=False)
-            return
-        # np.savez takes names as keywords, so it cannot store an output called "file".
-        with zipfile.ZipFile(file, "w") as archive:
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
-                    np.save(entry, array, allow_pickle=False)
+        np.save(file, next(iter(arrays.values())), allow_pickle=False)
 
 
 def summary(name: str, array: np.ndarray) -> str:

@@ -1,5 +1,6 @@
 """The one exception that Seamwise raises for bad input, and ways to place it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -17,6 +18,12 @@ def located(place: object) -> Iterator[None]:
     except SeamwiseError as error:
         error.args = (f"{place}: {error}",)
         raise
+
+
+def describe(error: SeamwiseError | OSError) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{os.fsdecode(error.filename)}: {error.strerror}"
+    return str(error)
 
 
 def require_train_extra(*modules: str) -> None:

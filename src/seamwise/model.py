@@ -106,10 +106,8 @@ class Model:
 
     def geometry(self) -> Geometry:
         """The stride and context of each output, along each input axis that reaches it."""
-        from seamwise.graph.geometry import geometry_of
-
         with located(self._source.path):
-            return geometry_of(self._source.outline(), self._source.input_shapes())
+            return self._source.geometry()
 
     def stream(self, axis: int = 1) -> Stream:
         """A new stream along `axis` of the input. Streams of one model share its weights."""

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import onnx_ir as ir
 
     from seamwise.facts import LayerFacts
+    from seamwise.graph.geometry import Geometry
 
 Runner = Callable[[Mapping[str, Any]], Arrays]
 
@@ -61,6 +62,11 @@ class Source(ABC):
         from seamwise.graph.builder import serialize
 
         return Session(serialize(self.tuned_graph()), compute)
+
+    def geometry(self) -> Geometry:
+        from seamwise.graph.geometry import geometry_of
+
+        return geometry_of(self.outline(), self.input_shapes())
 
     def layers(self) -> list[LayerFacts] | None:
         """Rows for `inspect`, from a format that knows more than its graph shows."""

@@ -30,10 +30,12 @@ def convert(
     **loading: Any,
 ) -> None:
     """Write MODEL as standard ONNX, which runs without Seamwise."""
+    from seamwise.arrays import read_arrays
+    from seamwise.cli.int8 import measured, quantized
     from seamwise.errors import located
     from seamwise.files import atomic_file
     from seamwise.graph.builder import serialize
-    from seamwise.model import load
+    from seamwise.model import Model, load
 
     if streaming and roi:
         raise click.UsageError("give --streaming or --roi, not both")
@@ -42,11 +44,6 @@ def convert(
     if sample and not int8:
         raise click.UsageError("--sample goes with --int8")
     model = load(**loading)
-    if int8:
-        from seamwise.cli.int8 import measure_on_sample, with_measured_int8
-
-        model = with_measured_int8(model)
-        measure_on_sample(model, sample)
     source = model._source
     with located(source.path):
         if streaming:
@@ -59,7 +56,14 @@ def convert(
             graph = with_region_input(source, pictures.preprocessing())
         else:
             graph = source.tuned_graph()
-        data = serialize(graph)
+        data = quantized(serialize(graph)) if int8 else serialize(graph)
+    if sample:
+        feeds = read_arrays(sample, source.input_shapes)
+        measured(lambda on: Model(source, on).run, model._compute, int8=True)(feeds)
+    elif int8:
+        click.echo(
+            "int8 is approximate; --sample DATA.npz measures its error on your data", err=True
+        )
     with atomic_file(output) as file:
         file.write(data)
     click.echo(f"wrote {output} ({len(data) / 1e6:.1f} MB)", err=True)

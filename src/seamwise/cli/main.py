@@ -1,14 +1,13 @@
 """The `seamwise` command: finds the subcommand, and turns errors into exit statuses."""
 
 import logging
-import os
 import signal
 import sys
 from importlib import import_module
 
 import click
 
-from seamwise.errors import SeamwiseError
+from seamwise.errors import SeamwiseError, describe
 
 # The summaries stand here so that --help imports no command. Each command is the function of
 # its own name in the module given.
@@ -62,12 +61,6 @@ class LazyGroup(click.Group):
 @click.version_option(package_name="seamwise")
 def seamwise() -> None:
     """Exact padding, chunks, tiles, regions and subwords."""
-
-
-def describe(error: SeamwiseError | OSError) -> str:
-    if isinstance(error, OSError) and error.filename is not None:
-        return f"{os.fsdecode(error.filename)}: {error.strerror}"
-    return str(error)
 
 
 class _LogFormat(logging.Formatter):

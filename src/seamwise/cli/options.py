@@ -67,6 +67,9 @@ device = click.option(
     default="cpu",
     help="Where to compute.",
 )
+allow_pipes = click.option(
+    "--allow-pipes", is_flag=True, help="Run the commands that .scp files contain."
+)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from seamwise.source import Runner
 
 AUDIO_SUFFIXES = (".wav", ".flac")
-KALDI_SPECIFIER = re.compile(r"([a-z]+,)*(ark|scp)(,[a-z]+)*:")
 
 
 @click.command()
@@ -30,7 +29,8 @@ KALDI_SPECIFIER = re.compile(r"([a-z]+,)*(ark|scp)(,[a-z]+)*:")
 @click.option("--chunk", type=click.IntRange(1), metavar="N", help="Stream N input frames at once.")
 @click.option("--axis", type=int, default=1, show_default=True, help="The input axis to stream.")
 @click.option("--tile", type=options.Size(2), metavar="HxW", help="Work in tiles of input pixels.")
-@click.option("--ivectors", metavar="RSPECIFIER", help="nnet3: one i-vector for each utterance.")
+@click.option("--ivectors", default="", metavar="RSPECIFIER", help="nnet3: one for each utterance.")
+@options.allow_pipes
 @click.option(
     "--int8", is_flag=True, help="Use 8-bit weights, and print the error that they cause."
 )
@@ -43,7 +43,8 @@ def run(
     chunk: int | None,
     axis: int,
     tile: tuple[int, int] | None,
-    ivectors: str | None,
+    ivectors: str,
+    allow_pipes: bool,
     int8: bool,
     pictures: PictureOptions,
     **loading: Any,
@@ -55,42 +56,44 @@ def run(
     audio files or a wav.scp.
     """
     from seamwise.arrays import ARRAY_SUFFIXES, read_arrays, summary, write_arrays
-    from seamwise.model import load
+    from seamwise.cli.int8 import measured
+    from seamwise.kaldi.io.tables import is_specifier
+    from seamwise.model import Model, load
 
     if chunk and tile:
         raise click.UsageError("give --chunk or --tile, not both")
     model = load(**loading)
-    if int8:
-        from seamwise.cli.int8 import with_measured_int8
+    source, path, suffix = model._source, Path(data), Path(data).suffix.lower()
 
-        model = with_measured_int8(model)
-    path, suffix = Path(data), Path(data).suffix.lower()
-    evaluate = _evaluator(model, chunk, axis, tile)
-    is_folder_model = model._source.format == "nnet3 folder"
+    def evaluator(of: Callable[[Model], Callable[[Any], Arrays]]) -> Callable[[Any], Arrays]:
+        return measured(lambda on: of(Model(source, on)), model._compute, int8=int8)
 
-    if KALDI_SPECIFIER.match(data) and not (is_folder_model and data.endswith("wav.scp")):
-        from seamwise.cli.run_archive import run_archive
-
-        run_archive(model, evaluate, data, ivectors, output)
-        return
-    if ivectors:
+    evaluate = evaluator(partial(_cut_as_asked, chunk=chunk, axis=axis, tile=tile))
+    is_table = is_specifier(data)
+    holds_features = suffix in ARRAY_SUFFIXES or (is_table and not data.endswith("wav.scp"))
+    if ivectors and not is_table:
         raise click.UsageError("--ivectors goes with features given as an rspecifier")
-    if is_folder_model and suffix not in ARRAY_SUFFIXES:
+    if source.format == "nnet3 folder" and not holds_features:
         from seamwise.cli.run_audio import run_audio
 
-        run_audio(model, data, output, chunk)
+        run_audio(model, data, output, chunk, allow_pipes)
         return
-    if KALDI_SPECIFIER.match(output):
+    if is_table:
+        from seamwise.cli.run_archive import run_archive
+        from seamwise.kaldi.utterances import Tables
+
+        run_archive(source, evaluate, Tables(data, ivectors, allow_pipes=allow_pipes), output)
+        return
+    if is_specifier(output):
         raise click.UsageError("a Kaldi archive as output needs an rspecifier or audio as input")
 
-    results: Arrays
     if suffix in AUDIO_SUFFIXES:
         from seamwise.cli.run_cuts import run_wave
 
-        results = run_wave(model, path, chunk, axis)
+        results = evaluator(lambda of: partial(run_wave, of, chunk=chunk, axis=axis))(path)
     elif suffix in ARRAY_SUFFIXES and not pictures.given:
-        feeds = read_arrays(path, model._source.input_shapes)
-        if tile and Path(output).suffix.lower() == ".npy":
+        feeds = read_arrays(path, source.input_shapes)
+        if tile and not int8 and Path(output).suffix.lower() == ".npy":
             from seamwise.cli.run_cuts import run_tiled_to_file
 
             run_tiled_to_file(model, feeds, tile, Path(output))
@@ -105,7 +108,9 @@ def run(
         click.echo(summary(name, array))
 
 
-def _evaluator(model: Model, chunk: int | None, axis: int, tile: tuple[int, int] | None) -> Runner:
+def _cut_as_asked(
+    model: Model, chunk: int | None, axis: int, tile: tuple[int, int] | None
+) -> Runner:
     if chunk:
         from seamwise.cli.run_cuts import run_in_chunks
 

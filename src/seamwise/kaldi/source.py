@@ -1,6 +1,7 @@
 """nnet3 files as models: .raw, .mdl, and .config, which has a shape but no trained weights."""
 
 import logging
+from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import onnx_ir as ir
 
 from seamwise.errors import SeamwiseError, located
 from seamwise.facts import LayerFacts
+from seamwise.graph.geometry import AxisGeometry, Geometry
 from seamwise.kaldi import describe
 from seamwise.kaldi.chunks import ChunkedNetwork
 from seamwise.kaldi.feeds import checked_feeds
@@ -93,6 +95,19 @@ class Nnet3Source(Source):
     def _check_has_weights(self) -> None:
         if self._is_config:
             raise SeamwiseError("a config has no weights; make a model with: seamwise nnet3-init")
+
+    def geometry(self) -> Geometry:
+        """From the plan, which sees through Round, Switch and statistics as the graph cannot."""
+        time = {layer.name: layer.axes.get("time") for layer in self.layers()}
+        stride = Fraction(self.window.subsampling)
+        return Geometry(
+            AxisGeometry(
+                output, name, 1, "time", 1, stride, facts.left_context, facts.right_context
+            )
+            for output in self.steps.outputs
+            for name in self.steps.inputs
+            if name not in self.steps.steady and (facts := time[output])
+        )
 
     def layers(self) -> list[LayerFacts]:
         return describe.layer_facts(self.plan)

@@ -13,6 +13,7 @@ from seamwise.kaldi.lowering.plan import Plan, Window
 from seamwise.kaldi.nnet.context import computable_outputs
 from seamwise.kaldi.nnet.steps import Steps
 from seamwise.kaldi.tuning import tuned
+from seamwise.kaldi.utterances import Utterance
 from seamwise.runtime.session import Compute, Session
 
 
@@ -33,9 +34,9 @@ class XvectorExtractor:
         )
         self._shortest_computable = np.inf
 
-    def __call__(self, features: Floats) -> Floats | None:
+    def __call__(self, utterance: Utterance) -> Floats | None:
         """None if every chunk is too short and padding is off."""
-        options = self._options
+        options, features = self._options, utterance.features
         size = len(features) if options.chunk_size == -1 else options.chunk_size
         chunks = [features[start : start + size] for start in range(0, len(features), size)]
         chunks = [x for x in chunks if options.pad_input or len(x) >= options.min_chunk_size]

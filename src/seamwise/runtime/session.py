@@ -22,6 +22,10 @@ _RUNTIME_ERRORS = tuple(
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 
 
+def has_cuda() -> bool:
+    return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
+
+
 @dataclass(frozen=True)
 class Compute:
     """Where a graph runs: on how many cores (None for all), and on "cpu" or "cuda".
@@ -38,7 +42,7 @@ class Compute:
             return ["CPUExecutionProvider"]
         if self.device != "cuda":
             raise SeamwiseError(f"unknown device {self.device!r}; choose cpu or cuda")
-        if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        if not has_cuda():
             raise SeamwiseError(
                 "this ONNX Runtime has no CUDA provider; run: pip uninstall onnxruntime && "
                 "pip install 'onnxruntime-gpu[cuda,cudnn]'"

@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from seamwise.errors import SeamwiseError, located
+from seamwise.errors import SeamwiseError, describe, located
 from seamwise.kaldi.io import streams
 from seamwise.kaldi.io.reader import Reader
 from seamwise.kaldi.io.writer import Writer
@@ -39,6 +39,10 @@ class Specifier:
         if unknown := set(flags) - allowed - {"ark", "scp"}:
             raise SeamwiseError(f"{text!r} has the unknown option {min(unknown)!r}")
         return cls(flags, target)
+
+
+def is_specifier(text: str) -> bool:
+    return re.match(r"([a-z]+,)*(ark|scp)(,[a-z]+)*:", text) is not None
 
 
 def read_labels(reader: Reader) -> NDArray[np.int32]:
@@ -122,7 +126,7 @@ def _listed_entry(
         entry: Any = streams.read_object(ranged[1] if ranged else location, read)
         selected: Entry = _select(entry, ranged.groups()[1:]) if ranged else entry
     except (SeamwiseError, OSError) as error:
-        cause = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) else error
+        cause = describe(error)
         if "p" not in specifier.flags:
             raise SeamwiseError(f"{place}: {cause}") from None
         logger.warning("%s: %s; skipped", place, cause)

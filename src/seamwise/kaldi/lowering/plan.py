@@ -58,6 +58,9 @@ class Span:
         first = self.between(max(min(span.first, span.last), extent.first), 0).first
         return Span(first, max(first, span.last), self.stride)
 
+    def has_only_multiples_of(self, period: int) -> bool:
+        return self.first % period == self.stride % period == 0
+
     def is_inside(self, extent: Extent) -> bool:
         return extent.exact and extent.first <= self.first and self.last <= extent.last
 
@@ -82,7 +85,7 @@ def span_of_parts(term: Descriptor, span: Span, subsampling: int) -> Span:
         return span.shifted(term.number)
     if (term.form, term.name) == ("ReplaceIndex", "t"):
         return Span(term.number, term.number, subsampling)
-    if term.form == "Round" and (span.first % term.number or span.stride % term.number):
+    if term.form == "Round" and not span.has_only_multiples_of(term.number):
         return _multiples(span, term.number, subsampling)
     return span
 

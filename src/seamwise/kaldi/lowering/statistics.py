@@ -60,7 +60,7 @@ def summarize(
 def _usable_values(timeline: Timeline, x: Frames, own: Span, period: int) -> ir.Value:
     """`x`, with zeros in frames that are undefined or not at a multiple of `period`."""
     x = zero_filled(timeline.build, x)
-    if own.first % period or own.stride % period:
+    if not own.has_only_multiples_of(period):
         x = replace(x, defined=timeline.is_multiple(timeline.times(own), period))
     return zero_filled(timeline.build, x).value
 

@@ -122,7 +122,7 @@ class Timeline:
                     is_turn = self.is_multiple(self.times(span), len(parts), phase)
                     result = chosen(build, is_turn, part, result)
                 return result
-            case "Round" if inner != span and not first.steady:
+            case "Round" if not (first.steady or span.has_only_multiples_of(term.number)):
                 wanted = build.op("Sub", self.rounded(self.times(span), term.number), inner.first)
                 rows = build.op("Div", wanted, inner.stride)
                 first = as_rows(build, first)

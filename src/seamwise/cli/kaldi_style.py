@@ -1,0 +1,115 @@
+"""Commands that take Kaldi's arguments and end with Kaldi's exit statuses."""
+
+import sys
+from collections import ChainMap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from seamwise.errors import SeamwiseError, describe, located
+
+WRONG_USAGE, NOTHING_DONE, FAILED = 1, 1, 255
+
+# The options that were given, in front of the defaults.
+Values = ChainMap[str, Any]
+
+
+@dataclass(frozen=True)
+class Option:
+    """The type is that of `default`. An option without `help` is accepted and changes nothing."""
+
+    default: bool | int | float | str
+    help: str = ""
+    least: float | None = None
+
+
+_STANDARD = {
+    "config": Option("", "A file of options, one to a line; may be repeated."),
+    "help": Option(False),
+    "print-args": Option(True),
+    "verbose": Option(0),
+}
+# Our own options may also be spelled as in the other commands, with a space.
+_SPACED = ("--threads", "--device")
+
+
+def kaldi_command(
+    usage: str, counts: Sequence[int], options: Mapping[str, Option]
+) -> Callable[[Callable[..., int | None]], click.Command]:
+    """Make a command of `function(values, *arguments)`, which takes one of `counts` arguments."""
+    known = {**options, **_STANDARD}
+
+    def decorate(function: Callable[..., int | None]) -> click.Command:
+        name = function.__name__.replace("_", "-")
+        text = _help_text(f"seamwise {name} [options] {usage}", function.__doc__ or "", known)
+
+        def run(words: tuple[str, ...]) -> None:
+            try:
+                values, arguments = _parse(words, known)
+                if values["help"] or len(arguments) not in counts:
+                    click.echo(text, err=not values["help"])
+                    sys.exit(0 if values["help"] else WRONG_USAGE)
+                sys.exit(function(values, *arguments))
+            except (SeamwiseError, OSError) as error:
+                click.echo(f"ERROR ({name}): {describe(error)}", err=True)
+                sys.exit(FAILED)
+
+        return click.Command(
+            name,
+            {"ignore_unknown_options": True, "help_option_names": []},
+            run,
+            [click.Argument(["words"], nargs=-1, type=click.UNPROCESSED)],
+        )
+
+    return decorate
+
+
+def _help_text(usage: str, summary: str, options: Mapping[str, Option]) -> str:
+    formatter = click.HelpFormatter()
+    formatter.write(f"Usage: {usage}\n\n{summary}\n")
+    with formatter.section("Options"):
+        formatter.write_dl(
+            [
+                (f"--{name}={str(o.default).lower()}", o.help)
+                for name, o in options.items()
+                if o.help
+            ]
+        )
+    return formatter.getvalue().rstrip()
+
+
+def _parse(words: Sequence[str], known: Mapping[str, Option]) -> tuple[Values, list[str]]:
+    from seamwise.kaldi.io.options import read_option_file, split_option
+
+    typed_options, arguments = [], []
+    remaining = iter(words)
+    for word in remaining:
+        if word in _SPACED:
+            word = f"{word}={next(remaining, '')}"
+        if word.startswith("--") or word == "-h":
+            typed_options.append(split_option("--help" if word == "-h" else word))
+        else:
+            arguments.append(word)
+    values: Values = ChainMap({}, {name: option.default for name, option in known.items()})
+    # Files come first, so that the command line overrides them wherever --config stands.
+    for path in (value for name, value in typed_options if name == "config" and value):
+        for place, name, value in read_option_file(Path(path)):
+            with located(place):
+                _assign(values, known, name, value)
+    for name, value in typed_options:
+        _assign(values, known, name, value)
+    return values, arguments
+
+
+def _assign(values: Values, known: Mapping[str, Option], name: str, text: str | None) -> None:
+    from seamwise.kaldi.io.options import typed
+
+    if name not in known:
+        raise SeamwiseError(f"--{name} is not an option of this command; see --help")
+    option = known[name]
+    values[name] = typed(f"--{name}", text, type(option.default))
+    if option.least is not None and not option.least <= values[name] < 1 << 31:
+        raise SeamwiseError(f"--{name} must be at least {option.least} and below 2^31")

@@ -1,0 +1,69 @@
+"""nnet3-compute for one utterance: the network by chunks or looped, then priors and scale."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from seamwise.errors import SeamwiseError
+from seamwise.kaldi.chunks import ChunkedNetwork, Chunking
+from seamwise.kaldi.feeds import checked_feeds
+from seamwise.kaldi.io.reader import Floats
+from seamwise.kaldi.looped import LoopedNetwork
+from seamwise.kaldi.nnet.steps import IVECTOR, Steps
+from seamwise.kaldi.utterances import Utterance
+from seamwise.runtime.session import Compute
+
+
+@dataclass(frozen=True)
+class Scoring:
+    chunking: Chunking = field(default_factory=Chunking)
+    subsampling: int = 1
+    looped: bool = False
+    online_ivectors: bool = False
+    use_priors: bool = False
+    acoustic_scale: float = 1.0
+    apply_exp: bool = False
+
+
+class Scorer:
+    def __init__(self, steps: Steps, scoring: Scoring, compute: Compute) -> None:
+        self._steps, self._scoring = steps, scoring
+        self._log_priors = _log_priors(steps) if scoring.use_priors else None
+        self._network: ChunkedNetwork | LoopedNetwork
+        if scoring.looped:
+            self._network = LoopedNetwork(
+                steps,
+                scoring.subsampling,
+                compute,
+                scoring.chunking,
+                is_online=scoring.online_ivectors,
+            )
+        else:
+            self._network = ChunkedNetwork(steps, scoring.subsampling, compute)
+
+    def __call__(self, utterance: Utterance) -> Floats:
+        scoring, given = self._scoring, {self._steps.inputs[0]: utterance.features}
+        if utterance.ivector is not None:
+            given[IVECTOR] = utterance.ivector
+        feeds = checked_feeds(self._steps, given)
+        if isinstance(self._network, LoopedNetwork):
+            results = self._network.run(feeds, utterance.online)
+        else:
+            results = self._network.chunked(feeds, scoring.chunking, utterance.online)
+        rows: Floats = results["output"][0]
+        if self._log_priors is not None:
+            rows -= self._log_priors
+        if scoring.acoustic_scale != 1:
+            rows *= scoring.acoustic_scale
+        with np.errstate(over="ignore"):
+            return np.exp(rows, out=rows) if scoring.apply_exp else rows
+
+
+def _log_priors(steps: Steps) -> Floats | None:
+    priors, outputs = steps.network.priors, steps.dims["output"]
+    if steps.network.transitions is None:
+        raise SeamwiseError("--use-priors needs an .mdl file; a raw network has no priors")
+    if priors.size not in (0, outputs):
+        raise SeamwiseError(f"it has {priors.size} priors for {outputs} outputs")
+    with np.errstate(all="ignore"):
+        return np.log(priors) if priors.size else None

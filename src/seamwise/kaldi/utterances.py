@@ -1,0 +1,110 @@
+"""Utterances from a feature table, each with its i-vectors, and their results to a table."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from numpy.typing import NDArray
+
+from seamwise.errors import SeamwiseError, located
+from seamwise.kaldi.chunks import OnlineIvectors
+from seamwise.kaldi.io.reader import Floats, Reader
+from seamwise.kaldi.io.tables import KeyedTable, read_table, read_words
+from seamwise.progress import with_progress
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Utterance:
+    features: Floats
+    ivector: Floats | None = None
+    online: OnlineIvectors | None = None
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Rspecifiers; an empty one is not used. With `utt2spk`, `ivectors` is keyed by speaker."""
+
+    features: str
+    ivectors: str = ""
+    utt2spk: str = ""
+    online_ivectors: str = ""
+    online_ivector_period: int = 0
+    allow_pipes: bool = False
+
+    def check_for(self, ivector_dim: int | None) -> None:
+        if self.ivectors and self.online_ivectors:
+            raise SeamwiseError("give --ivectors or --online-ivectors, not both")
+        if self.online_ivectors and self.online_ivector_period < 1:
+            raise SeamwiseError("--online-ivectors needs --online-ivector-period, usually 10")
+        if ivector_dim and not (self.ivectors or self.online_ivectors):
+            raise SeamwiseError(
+                f"the model needs i-vectors of dimension {ivector_dim}; give them with --ivectors "
+                "or, to nnet3-compute, with --online-ivectors"
+            )
+        if not ivector_dim and (self.ivectors or self.online_ivectors):
+            raise SeamwiseError("i-vectors were given, but the model takes none")
+
+
+def process(
+    tables: Tables,
+    compute: Callable[[Utterance], NDArray[Any] | None],
+    write: Callable[[str, NDArray[Any]], None],
+) -> int:
+    """Compute and write one utterance at a time, and return how many were done.
+
+    `compute` returns None for an utterance that is too short.
+    """
+    done = failed = 0
+    for key, utterance in with_progress(_utterances(tables), "utterances"):
+        result = None
+        if isinstance(utterance, Utterance):
+            with located(f"{tables.features}: key {key}"):
+                result = compute(utterance)
+        if result is None:
+            cause = utterance if isinstance(utterance, str) else "is too short"
+            logger.warning("utterance %s %s; skipped", key, cause)
+            failed += 1
+        else:
+            write(key, result)
+            done += 1
+    logger.info("Done %d utterances, failed for %d", done, failed)
+    return done
+
+
+def _utterances(tables: Tables) -> Iterator[tuple[str, Utterance | str]]:
+    """Each utterance, or why it has to be skipped."""
+    with ExitStack() as closing:
+
+        def keyed(rspecifier: str, read: Callable[[Reader], Any]) -> KeyedTable[Any] | None:
+            if not rspecifier:
+                return None
+            return KeyedTable(rspecifier, read, closing, allow_pipes=tables.allow_pipes)
+
+        ivectors = keyed(tables.ivectors, Reader.vector)
+        speakers = keyed(tables.utt2spk, read_words) if ivectors else None
+        online = keyed(tables.online_ivectors, Reader.matrix)
+        for key, features in read_table(
+            tables.features, Reader.matrix, allow_pipes=tables.allow_pipes
+        ):
+            speaker = speakers.get(key) if speakers else [key]
+            if not speaker:
+                raise SeamwiseError(f"{tables.utt2spk}: key {key} has no speaker")
+            ivector = ivectors.get(speaker[0]) if ivectors else None
+            rows = online.get(key) if online else None
+            if not features.size:
+                yield key, "has no frames"
+            elif (ivectors and ivector is None) or (online and (rows is None or not rows.size)):
+                yield key, "has no i-vector"
+            elif rows is None:
+                yield key, Utterance(features, ivector)
+            else:
+                yield (
+                    key,
+                    Utterance(
+                        features, rows[0], OnlineIvectors(rows, tables.online_ivector_period)
+                    ),
+                )

@@ -1,0 +1,1 @@
+"""What `inspect` shows, as a table, as JSON and as a page."""
