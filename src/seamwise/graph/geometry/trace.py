@@ -1,0 +1,218 @@
+"""Applying the rules to a whole graph."""
+
+import shlex
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, field
+from math import lcm
+
+import numpy as np
+import onnx_ir as ir
+
+from seamwise.graph.builder import KIND, layer_of
+from seamwise.graph.evaluation import Array, attribute, values_read
+from seamwise.graph.geometry import framewise, layout, sliding
+from seamwise.graph.geometry.arithmetic import compute_sizes
+from seamwise.graph.geometry.ramp import COUNT, IrregularError, Ramp
+from seamwise.graph.geometry.steps import Kind, Site, Step, Track, WholeAxisError
+from seamwise.graph.shapes import Tensors
+
+_RULES = {**framewise.RULES, **layout.RULES, **sliding.RULES}
+EVERY_OPERATOR = frozenset(_RULES)
+_SLIDING = (Kind.WINDOW, Kind.TRANSPOSED, Kind.RESIZE, Kind.RECURRENCE)
+_USES_THE_LENGTH = "computes with the length of the whole axis"
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    node: ir.Node
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{describe(self.node)} {self.reason}"
+
+
+def describe(node: ir.Node) -> str:
+    return f"layer {layer_of(node)!r} ({node.metadata_props.get(KIND, node.op_type)})"
+
+
+@dataclass
+class Trace:
+    """What became of one axis. A tensor in none of these tables does not depend on it.
+
+    `obstacles` gives, for each tensor that needs the whole axis, the first node that did.
+    `finals` are known at the end of the axis. `sizes` is the shape arithmetic on its length.
+    The model accepts the lengths for which every Ramp in `conditions` is 0.
+    """
+
+    tensors: Tensors
+    probed_length: int
+    tracks: dict[ir.Value, Track]
+    steps: dict[ir.Node, Step] = field(default_factory=dict)
+    obstacles: dict[ir.Value, Obstacle] = field(default_factory=dict)
+    finals: set[ir.Value] = field(default_factory=set)
+    sizes: dict[ir.Value, Array] = field(default_factory=dict)
+    conditions: list[tuple[ir.Node, Ramp]] = field(default_factory=list)
+
+    def block(self) -> int:
+        """The fewest input frames that give every tensor a whole number of frames."""
+        return lcm(*(track.length.slope.denominator for track in self.tracks.values()))
+
+    def period(self) -> int:
+        """The number of input frames after which every length repeats its pattern."""
+        ramps = [track.length for track in self.tracks.values()] + [c for _, c in self.conditions]
+        return lcm(self.block(), *(ramp.period for ramp in ramps))
+
+    def remainders(self) -> list[int]:
+        """The lengths that the model accepts, modulo `period`."""
+        counts = np.arange(self.period())
+        for _, condition in self.conditions:
+            counts = counts[condition.steady().at(counts) == 0]
+        return [int(count) for count in counts]
+
+    def slides(self) -> bool:
+        """Whether a window moves along the axis before anything needs all of it."""
+        return any(
+            (step.kind in _SLIDING or (step.kind is Kind.REGROUP and "Depth" in node.op_type))
+            and not any(value in self.obstacles for value in step.sources)
+            for node, step in self.steps.items()
+        )
+
+    def shortest_input(self) -> int:
+        needs = [(self.tracks[s.sources[0]].length, s.least_input) for s in self.steps.values()]
+        return max((length.first_reaching(least) for length, least in needs if least), default=0)
+
+    def explain(self, obstacle: Obstacle, done: str) -> str:
+        """Why the model cannot be `done` ("streamed" or "tiled"), and where to cut it."""
+        value = self._last_tensor_before(obstacle)
+        if value is None or value.is_graph_input():
+            return f"{obstacle}, so the model cannot be {done} from its input; --inputs cuts it"
+        return (
+            f"{obstacle}; the model can be {done} up to the tensor {value.name!r} "
+            f"(--outputs {shlex.quote(str(value.name))})"
+        )
+
+    def _last_tensor_before(self, obstacle: Obstacle) -> ir.Value | None:
+        """The latest tensor above `obstacle` at which the model can be cut."""
+        seen, waiting = set(), values_read(obstacle.node)
+        while waiting:
+            value = waiting.pop(0)
+            producer = value.producer()
+            is_inside_layer = producer and layer_of(producer) == layer_of(obstacle.node)
+            track = None if value in self.obstacles else self.tracks.get(value)
+            if track and track.rows == 1 and not is_inside_layer:
+                return value
+            if producer and producer not in seen:
+                seen.add(producer)
+                waiting += values_read(producer)
+        return None
+
+
+def follow(
+    model: ir.Model,
+    tensors: Tensors,
+    axes: Mapping[ir.Value, int],
+    *,
+    may_be_fixed: Container[str] = (),
+) -> Trace:
+    """Follow an axis that the given inputs share. `tensors` holds the shapes at one length.
+
+    Operators in `may_be_fixed` may name that length in a constant.
+    """
+    length = next(tensors[value].shape[axis] for value, axis in axes.items())
+    trace = Trace(tensors, length, {value: Track(axis, COUNT) for value, axis in axes.items()})
+    opset = model.opset_imports.get("", 1)
+    for node in model.graph:
+        _visit(trace, Site(node, opset, tensors, trace.tracks, trace.sizes, length), may_be_fixed)
+    return trace
+
+
+def _visit(trace: Trace, site: Site, may_be_fixed: Container[str]) -> None:
+    node, read = site.node, values_read(site.node)
+    if node.op_type == "Shape" and read[0] in trace.tracks and read[0] in trace.tensors:
+        _measure(trace, node, read[0])
+        return
+    if node.op_type == "Shape" and read[0] in trace.sizes:
+        return
+    obstacle = next((trace.obstacles[value] for value in read if value in trace.obstacles), None)
+    try:
+        if any(value in trace.tracks for value in read):
+            _apply(trace, site, _step(site, may_be_fixed))
+            if any(value in trace.finals for value in read):
+                raise WholeAxisError("combines each frame with a result of the whole axis")
+        elif any(value in trace.sizes for value in read):
+            _with_sizes(trace, site)
+        elif any(value in trace.finals for value in read):
+            trace.finals.update(node.outputs)
+    except (WholeAxisError, IrregularError) as error:
+        obstacle = obstacle or Obstacle(node, str(error) or _USES_THE_LENGTH)
+        _keep_the_axis(trace, site)
+    if obstacle:
+        trace.obstacles.update(dict.fromkeys(node.outputs, obstacle))
+
+
+def _step(site: Site, may_be_fixed: Container[str]) -> Step:
+    node = site.node
+    if node.domain or node.op_type not in _RULES or not site.carriers:
+        raise WholeAxisError("is an operator that Seamwise cannot follow an axis through")
+    if any(value.name and 0 in site.shape(value) for value in node.outputs):
+        raise WholeAxisError("gives an empty tensor")
+    step = _RULES[node.op_type](site)
+    if step.fixed and node.op_type not in may_be_fixed:
+        raise WholeAxisError("has a fixed size or position along the axis")
+    if any(v in site.sizes and v not in site.arguments_read for v in values_read(node)):
+        raise WholeAxisError(_USES_THE_LENGTH)
+    return step
+
+
+def _apply(trace: Trace, site: Site, step: Step) -> None:
+    results = [(v, t) for v, t in zip(site.node.outputs, step.outputs, strict=False) if v.name]
+    for value, track in results:
+        if track and site.shape(value)[track.axis] != track.length(site.probed_length) * track.rows:
+            raise WholeAxisError("has a length that Seamwise cannot derive")
+    trace.tracks.update({value: track for value, track in results if track})
+    trace.finals.update(value for value, track in results if not track)
+    trace.steps[site.node] = step
+    trace.conditions += [(site.node, ramp) for ramp in site.must_be_zero]
+    if step.obstacle:
+        raise WholeAxisError(step.obstacle)
+
+
+def _keep_the_axis(trace: Trace, site: Site) -> None:
+    """A normalisation needs the whole axis but keeps it, so later layers still have a stride."""
+    result = site.node.outputs[0]
+    if site.node in trace.steps or result not in trace.tensors:
+        return
+    for value in site.carriers:
+        if value in trace.tensors and site.shape(value) == site.shape(result):
+            trace.tracks[result] = trace.tracks[value]
+            trace.steps[site.node] = Step(Kind.FRAMEWISE, [value], [trace.tracks[value]])
+            return
+
+
+def _measure(trace: Trace, node: ir.Node, value: ir.Value) -> None:
+    track, sizes = trace.tracks[value], np.array(trace.tensors[value].shape, object)
+    sizes[track.axis] = track.length * track.rows
+    _note_sizes(trace, node.outputs[0], sizes[attribute(node, "start") : attribute(node, "end")])
+
+
+def _note_sizes(trace: Trace, value: ir.Value, sizes: Array) -> None:
+    if any(isinstance(size, Ramp) for size in sizes.flat):
+        trace.sizes[value] = sizes
+
+
+def _with_sizes(trace: Trace, site: Site) -> None:
+    node = site.node
+    if node.op_type in ("Expand", "ConstantOfShape") and node.inputs[-1] in trace.sizes:
+        if node.op_type == "Expand" and node.inputs[0] in trace.sizes:
+            raise IrregularError
+        _apply(trace, site, layout.fill(site))
+        return
+    known: list[Array] = []
+    for value in (*node.inputs, node.outputs[0]):
+        info = trace.tensors.get(value) if value else None
+        if value is None or info is None or info.value is None:
+            raise IrregularError
+        known.append(trace.sizes.get(value, info.value))
+    _note_sizes(
+        trace, node.outputs[0], compute_sizes(node, known[:-1], known[-1], site.probed_length)
+    )
