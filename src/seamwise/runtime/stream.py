@@ -1,0 +1,269 @@
+"""Driving a streaming graph: gathering frames into blocks, and carrying the states."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from math import gcd
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seamwise.errors import SeamwiseError
+from seamwise.runtime.session import Arrays, Session, as_type, check_input_names, runtime_errors
+
+METADATA_KEY = "seamwise.streaming"
+VERSION = 1
+
+# Names in the graph. Each state, the count of frames seen included, returns with NEXT in front.
+LAST = "stream_last"
+SEEN = "stream_seen"
+STATE = "stream_state_"
+NEXT = "next_"
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How to call a streaming graph; docs/streaming.md explains each entry."""
+
+    inputs: dict[str, int]
+    outputs: dict[str, int | None]
+    block_frames: int
+    first_frames: int
+    steady_frames: int
+    look_ahead_frames: int
+    shortest_frames: int
+    length_period: int
+    length_remainders: list[int]
+    length_layer: str | None
+
+    def text(self) -> str:
+        return json.dumps({"version": VERSION, **asdict(self)})
+
+    @classmethod
+    def parse(cls, text: str) -> Protocol:
+        try:
+            entries = dict(json.loads(text))
+            version = entries.pop("version")
+            if version == VERSION:
+                return cls(**entries)
+        except (ValueError, TypeError, KeyError):
+            raise SeamwiseError(f"the metadata {METADATA_KEY!r} is damaged") from None
+        raise SeamwiseError(f"streaming format {version} is unknown; this Seamwise reads {VERSION}")
+
+
+def describe_lengths(period: int, remainders: list[int]) -> str:
+    """Such as "a multiple of 32", for the lengths that have those remainders."""
+    multiple = gcd(period, *remainders)
+    if multiple * len(remainders) == period:
+        return f"a multiple of {multiple}"
+    if remainders[0] == 0:
+        return f"a multiple of {period}"
+    return f"a multiple of {period} plus {remainders[0]}"
+
+
+class StreamingModel:
+    """The weights that streams share. One session serves the two ends, and a lighter one the rest."""
+
+    def __init__(self, protocol: Protocol, at_ends: Session, mid_stream: Session) -> None:
+        self.protocol, self.at_ends, self.mid_stream = protocol, at_ends, mid_stream
+        types = at_ends.input_types
+        self.state_names = [name for name in types if name.startswith(STATE)]
+        self.input_types = {
+            name: kind
+            for name, kind in types.items()
+            if name not in (LAST, SEEN, *self.state_names)
+        }
+        self.streamed = {name: axis for name, axis in protocol.outputs.items() if axis is not None}
+        self.fetched = [*self.streamed, *(NEXT + name for name in self.state_names)]
+        self._empty_results: dict[tuple[Any, ...], Arrays] = {}
+
+    def open(self) -> Stream:
+        return Stream(self)
+
+    def zeros(self, name: str) -> NDArray[Any]:
+        shape = [size if isinstance(size, int) else 1 for size in self.at_ends.input_shapes[name]]
+        return np.zeros(shape, self.at_ends.input_types[name])
+
+    def run_at_ends(self, feeds: Arrays, seen: int, *, last: bool) -> Arrays:
+        return self.at_ends({**feeds, SEEN: seen, LAST: last})
+
+    def no_frames(self, inputs: Arrays) -> Arrays:
+        """Outputs without frames, in the shapes that go with `inputs`."""
+        feeds = dict(inputs)
+        for name, axis in self.protocol.inputs.items():
+            feeds[name] = inputs[name].take([], axis)
+        key = tuple(feeds[name].shape for name in self.input_types)
+        if key not in self._empty_results:
+            states = {name: self.zeros(name) for name in self.state_names}
+            results = self.run_at_ends({**feeds, **states}, 0, last=True)
+            self._empty_results[key] = {n: results[n].take([], a) for n, a in self.streamed.items()}
+        return dict(self._empty_results[key])
+
+
+class Stream:
+    """One input in progress. Joined, the results of `push` and `finish` equal `Model.run`.
+
+    >>> stream = model.stream(axis=1)
+    >>> parts = [stream.push({"feat": chunk}) for chunk in chunks] + [stream.finish()]
+
+    Streams are independent, and each may be used from its own thread.
+    """
+
+    def __init__(self, model: StreamingModel) -> None:
+        self._model = model
+        self._protocol = model.protocol
+        self._cuts = [(n, a, (slice(None),) * a) for n, a in model.protocol.inputs.items()]
+        self._side_names = [name for name in model.input_types if name not in model.protocol.inputs]
+        self.reset()
+
+    @property
+    def look_ahead(self) -> int:
+        """The input frames that an output frame waits for, beyond the one at which it lies."""
+        return self._protocol.look_ahead_frames
+
+    @property
+    def input_axes(self) -> dict[str, int | None]:
+        """The time axis of each input; None for side inputs, which have none."""
+        return {name: self._protocol.inputs.get(name) for name in self._model.input_types}
+
+    @property
+    def output_axes(self) -> dict[str, int | None]:
+        """The axis along which to join each output; None for those that only `finish` returns."""
+        return dict(self._protocol.outputs)
+
+    def reset(self) -> None:
+        """Start again, as a new stream."""
+        self._states: Arrays = {name: self._model.zeros(name) for name in self._model.state_names}
+        self._waiting: Arrays = {}  # Frames short of a block, and the latest side inputs.
+        self._seen = 0
+        self._is_finished = False
+
+    def push(self, feeds: Mapping[str, Any]) -> Arrays:
+        """Take any number of frames, and return the output frames that they complete.
+
+        An input with no time axis keeps its value until it is given again.
+        """
+        inputs, count = self._with_waiting(feeds)
+        protocol = self._protocol
+        spare = (self._seen + count - protocol.first_frames) % protocol.block_frames
+        count -= spare
+        if count <= 0 or self._seen + count < protocol.first_frames:
+            results = self._model.no_frames(inputs)
+            self._waiting = {name: array.copy() for name, array in inputs.items()}
+            return results
+        waiting = {name: inputs[name].copy() for name in self._side_names}
+        for name, _, leading in self._cuts:
+            waiting[name] = inputs[name][(*leading, slice(count, None))].copy()
+            if spare:
+                inputs[name] = inputs[name][(*leading, slice(count))]
+        results = self._advance(inputs)
+        self._waiting = waiting
+        self._seen += count
+        return results
+
+    def _advance(self, inputs: Arrays) -> Arrays:
+        model = self._model
+        inputs.update(self._states)
+        if self._seen < self._protocol.steady_frames:
+            results = model.run_at_ends(inputs, self._seen, last=False)
+            arrays = [results[name] for name in model.fetched]
+        else:
+            try:
+                arrays = model.mid_stream.native.run(model.fetched, inputs)
+            except Exception:  # Entering the context manager on every push would cost time.
+                with runtime_errors("run the model on this input"):
+                    raise
+        self._states = dict(zip(model.state_names, arrays[len(model.streamed) :], strict=True))
+        return dict(zip(model.streamed, arrays, strict=False))
+
+    def _with_waiting(self, feeds: Mapping[str, Any]) -> tuple[Arrays, int]:
+        """The checked inputs behind the frames that wait, and their number of frames."""
+        self._check_open()
+        types, waiting = self._model.input_types, self._waiting
+        if feeds.keys() != types.keys():
+            kept = [name for name in self._side_names if name in waiting]
+            check_input_names(types, dict.fromkeys([*feeds, *kept]))
+        inputs = dict(waiting)
+        for name, data in feeds.items():
+            is_ready = type(data) is np.ndarray and data.dtype == types[name]
+            inputs[name] = data if is_ready else as_type(name, data, types[name])
+        counts = set()
+        for name, axis, _ in self._cuts:
+            shape, earlier = inputs[name].shape, waiting.get(name)
+            known = self._model.at_ends.input_shapes[name] if earlier is None else earlier.shape
+            is_same = shape[:axis] == known[:axis] and shape[axis + 1 :] == known[axis + 1 :]
+            if not is_same or len(shape) != len(known):
+                _check_chunk(name, shape, known, axis)
+            if earlier is not None and earlier.shape[axis]:
+                inputs[name] = np.concatenate((earlier, inputs[name]), axis)
+            counts.add(inputs[name].shape[axis])
+        if len(counts) > 1:
+            names = " and ".join(map(repr, self._protocol.inputs))
+            raise SeamwiseError(f"inputs {names} must be given the same number of frames")
+        return inputs, counts.pop()
+
+    def _check_open(self) -> None:
+        if self._is_finished:
+            raise SeamwiseError("this stream has finished; reset it, or open another")
+
+    def finish(self) -> Arrays:
+        """End the input: return the remaining frames, and the outputs that have no time axis."""
+        self._check_open()
+        model, protocol = self._model, self._protocol
+        inputs = self._waiting or {name: model.zeros(name) for name in model.input_types}
+        name, axis, _ = self._cuts[0]
+        total = self._seen + (inputs[name].shape[axis] if self._waiting else 0)
+        has_finals = len(model.streamed) < len(protocol.outputs)
+        if total == 0 and not has_finals:
+            results = model.no_frames(inputs)
+        else:
+            if total % protocol.length_period not in protocol.length_remainders:
+                needed = describe_lengths(protocol.length_period, protocol.length_remainders)
+                raise SeamwiseError(
+                    f"the stream has {total} frames, but {protocol.length_layer} needs {needed}"
+                )
+            results = model.run_at_ends({**inputs, **self._states}, self._seen, last=True)
+            results = {name: results[name] for name in protocol.outputs}
+            if total < protocol.shortest_frames and any(a.size for a in results.values()):
+                raise SeamwiseError(
+                    f"the stream has {total} frames, but the model needs {protocol.shortest_frames}"
+                )
+        self._is_finished = True
+        return results
+
+    def save(self) -> Arrays:
+        """Everything that `restore` needs, as arrays that `numpy.savez` can store."""
+        self._check_open()
+        saved = {"protocol": np.array(self._protocol.text()), SEEN: np.array(self._seen)}
+        for place, name in enumerate(self._model.input_types):
+            if name in self._waiting:
+                saved[f"waiting_{place}"] = self._waiting[name].copy()
+        return saved | {name: array.copy() for name, array in self._states.items()}
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        """Go on from where a stream of the same model was saved."""
+        model = self._model
+        if any(name not in saved for name in ("protocol", SEEN, *model.state_names)):
+            raise SeamwiseError("this is not a saved stream of this model")
+        if Protocol.parse(str(saved["protocol"])) != self._protocol:
+            raise SeamwiseError("this stream was saved from another model, or along another axis")
+        self._states = {name: np.array(saved[name]) for name in model.state_names}
+        self._waiting = {
+            name: np.array(saved[f"waiting_{place}"])
+            for place, name in enumerate(model.input_types)
+            if f"waiting_{place}" in saved
+        }
+        self._seen, self._is_finished = int(saved[SEEN]), False
+
+
+def _check_chunk(
+    name: str, shape: tuple[int, ...], known: tuple[int | str, ...], axis: int
+) -> None:
+    wanted = ["frames" if place == axis else size for place, size in enumerate(known)]
+    pairs = zip(shape, wanted, strict=False)
+    if len(shape) != len(wanted) or any(isinstance(w, int) and w != size for size, w in pairs):
+        text = ", ".join(str(w) if w == "frames" or isinstance(w, int) else "any" for w in wanted)
+        raise SeamwiseError(f"input {name!r} must have the shape [{text}], not {list(shape)}")

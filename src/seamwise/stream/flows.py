@@ -1,0 +1,193 @@
+"""Tensors as they pass through a streaming graph, and the frames kept from earlier calls.
+
+With m frames a block, a call that covers blocks b to c - 1 holds frames b * m - delay to
+c * m - delay - 1 of a tensor. Frames before 0 and past the tensor's length are filler, which may
+hold anything, NaN included. So padding is made by replacing filler, never by multiplying it.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import ceil
+
+import numpy as np
+import onnx_ir as ir
+
+from seamwise.graph.builder import TO_THE_END, GraphBuilder, Operand
+from seamwise.graph.geometry.ramp import COUNT
+from seamwise.graph.geometry.steps import Track, WholeAxisError
+from seamwise.runtime.stream import NEXT, STATE
+from seamwise.stream.clock import Clock, at_ends_only
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A streamed tensor: every `step`-th frame of `value`, from the call's frame `offset`.
+
+    Slices and delays only change this record. Nodes are made when frames are asked for.
+    """
+
+    value: ir.Value
+    track: Track
+    rank: int
+    dtype: ir.DataType
+    delay: int
+    offset: int = 0
+    step: int = 1
+
+    @property
+    def axis(self) -> int:
+        return self.track.axis
+
+    def delayed_to(self, delay: int) -> "Flow":
+        extra = max(delay - self.delay, 0)
+        return replace(self, delay=self.delay + extra, offset=self.offset - extra * self.step)
+
+
+@dataclass(frozen=True)
+class Span:
+    """A flow's frames in one call, with `start` added to the first and `stop` (at most 0) to the
+    end. A negative start reaches into earlier calls."""
+
+    flow: Flow
+    start: int = 0
+    stop: int = 0
+
+
+class Flows:
+    """Makes the nodes that read spans, and notes what they need from the stream's two ends."""
+
+    def __init__(self, build: GraphBuilder, clock: Clock) -> None:
+        self.build, self.clock = build, clock
+        self.first_block = 0  # The first call must reach the start of this block.
+        self.steady_block = 0  # From this block on, no span touches the start.
+        self.flush_frames = 1  # Filler after the input that brings every result out.
+        self._reads: dict[ir.Value, dict[tuple[int, int, int], ir.Value]] = defaultdict(dict)
+        self._owners: dict[ir.Value, Flow] = {}
+
+    def per_block(self, flow: Flow) -> int:
+        return int(flow.track.length.slope * self.clock.block)
+
+    def read(self, span: Span) -> ir.Value:
+        flow = span.flow
+        start, stop = (
+            flow.offset + span.start * flow.step,
+            min(flow.offset + span.stop * flow.step, 0),
+        )
+        if (start, stop, flow.step) == (0, 0, 1):
+            return flow.value
+        if flow.track.rows != 1:
+            raise WholeAxisError("needs earlier frames of an axis that is joined with another")
+        self._owners[flow.value] = flow
+        reads = self._reads[flow.value]
+        if (start, stop, flow.step) not in reads:
+            reads[start, stop, flow.step] = self.build.op("Identity", flow.value)
+        return reads[start, stop, flow.step]
+
+    def close(self) -> None:
+        """Give each tensor one cache, as long as its readers need, and cut their spans from it."""
+        for value, reads in self._reads.items():
+            flow, kept = self._owners[value], max(0, *(-start for start, _, _ in reads))
+            joined = value
+            if kept:
+                state, earlier = self.cache(value, flow, kept)
+                joined = self.build.op("Concat", earlier, value, axis=flow.axis)
+                self.carry(state, self.build.slice(joined, flow.axis, -kept))
+            for (start, stop, step), stand_in in reads.items():
+                source, skipped = (value, start) if start >= 0 else (joined, start + kept)
+                cut = self.build.slice(source, flow.axis, skipped, stop or TO_THE_END, step)
+                stand_in.replace_all_uses_with(cut)
+
+    def state(self, dtype: ir.DataType, sizes: Sequence[int | None]) -> ir.Value:
+        """A new input. Before the first call it holds zeros, with size 1 where `sizes` has None."""
+        name = f"{STATE}{sum(str(v.name).startswith(STATE) for v in self.build.graph.inputs)}"
+        shape = [size or f"{name}_{axis}" for axis, size in enumerate(sizes)]
+        return self.build.input(name, shape, dtype)
+
+    def cache(self, like: ir.Value, flow: Flow, frames: int) -> tuple[ir.Value, ir.Value]:
+        """A state of `frames` frames, and the same with the other sizes of `like`."""
+        is_time = np.arange(flow.rank) == flow.axis
+        state = self.state(flow.dtype, [frames if here else None for here in is_time])
+        shape = self.build.op("Where", is_time, frames, self.clock.op("Shape", like))
+        return state, at_ends_only(self.build.op("Expand", state, shape), 0)
+
+    def carry(self, state: ir.Value, value: ir.Value) -> None:
+        """Hand `value` to the next call as `state`."""
+        assert state.dtype is not None and state.shape is not None
+        sizes = [size if isinstance(size, int) else None for size in state.shape]
+        self.build.output(
+            self.build.op("Identity", value), f"{NEXT}{state.name}", sizes, state.dtype
+        )
+
+    def within_length(self, flow: Flow) -> Flow:
+        """`flow`, late enough that no call before the last holds a frame that may be filler."""
+        clock = self.clock
+        lengths = flow.track.length.steady().of_ramp(COUNT * clock.block - clock.phase)
+        return flow.delayed_to((COUNT * self.per_block(flow) - lengths).highest())
+
+    def flush(self, flow: Flow) -> None:
+        """Make the last call long enough to hold the end of `flow`."""
+        clock, per_block = self.clock, self.per_block(flow)
+        blocks = (flow.track.length + (flow.delay + per_block - 1)) // per_block
+        missing = blocks * clock.block - COUNT - (clock.phase + clock.block - 1)
+        self.flush_frames = max(self.flush_frames, round(missing.values.max()))
+
+    def bounds(self, span: Span) -> tuple[ir.Value, ir.Value]:
+        """The number of the span's first frame, and of the one after its last."""
+        flow, per_block = span.flow, self.per_block(span.flow)
+        self.steady_block = max(self.steady_block, ceil((flow.delay - span.start) / per_block))
+        return (
+            self.clock.frame(self.clock.start, per_block, span.start - flow.delay),
+            self.clock.frame(self.clock.stop, per_block, span.stop - flow.delay),
+        )
+
+    def numbers(self, span: Span) -> ir.Value:
+        return self.clock.op("Range", *self.bounds(span), 1)
+
+    def is_inside(self, span: Span, before: int | None = 0, after: int | None = 0) -> ir.Value:
+        """For each frame: is it in the tensor, or in a margin? None leaves that side open."""
+        op, numbers, tests = self.clock.op, self.numbers(span), []
+        if before is not None:
+            tests.append(op("GreaterOrEqual", numbers, -before))
+        if after is not None:
+            length = self.clock.length(span.flow.track.length)
+            tests.append(op("Less", numbers, op("Add", length, after)))
+        return tests[0] if len(tests) == 1 else op("And", *tests)
+
+    def along_axis(self, vector: ir.Value, flow: Flow) -> ir.Value:
+        return self.clock.op("Reshape", vector, (-1, *[1] * (flow.rank - flow.axis - 1)))
+
+    def filled(
+        self, span: Span, fill: Operand, *, start: bool = True, end: bool = True
+    ) -> ir.Value:
+        """The span with `fill` beyond the chosen ends."""
+        if not start and not end:
+            return self.read(span)
+        inside = self.is_inside(span, 0 if start else None, 0 if end else None)
+        mask = self.along_axis(inside, span.flow)
+        return at_ends_only(self.build.op("Where", mask, self.read(span), fill), 1)
+
+    def extended(self, span: Span, mode: str, before: int, after: int) -> ir.Value:
+        """The span with frames beyond the ends taken from inside, by "edge" or "reflect"."""
+        flow, op, is_mirror = span.flow, self.clock.op, mode == "reflect"
+        # The last call starts at or before the end, so the frames to copy lie this far back.
+        wide = replace(span, start=min(span.start, -1 - after * is_mirror)) if after > 0 else span
+        numbers = self.numbers(wide)
+        if before > 0:
+            numbers = op("Abs", numbers) if is_mirror else op("Max", numbers, 0)
+            needed = flow.delay - span.stop + 1 + before * is_mirror
+            self.first_block = max(self.first_block, ceil(needed / self.per_block(flow)))
+        if after > 0:
+            last = op("Add", self.clock.length(flow.track.length), -1)
+            numbers = op(
+                "Min", numbers, op("Sub", op("Mul", last, 2), numbers) if is_mirror else last
+            )
+        self.flush(flow.delayed_to(flow.delay - span.stop))
+        picked = at_ends_only(self.pick(wide, numbers), 0)
+        return self.build.slice(picked, flow.axis, span.start - wide.start)
+
+    def pick(self, span: Span, numbers: ir.Value) -> ir.Value:
+        """The frames with the given numbers, or filler for those outside the span."""
+        op, (first, stop) = self.clock.op, self.bounds(span)
+        places = op("Sub", self.clock.clip(numbers, first, op("Add", stop, -1)), first)
+        return self.build.op("Gather", self.read(span), places, axis=span.flow.axis)

@@ -1,0 +1,122 @@
+"""Streaming forms of per-frame operators, and of those that move, add or drop frames."""
+
+from dataclasses import replace
+from fractions import Fraction
+
+import onnx_ir as ir
+
+from seamwise.graph.builder import TO_THE_END
+from seamwise.graph.geometry.ramp import Ramp
+from seamwise.stream.flows import Span
+from seamwise.stream.job import Job, Streamed
+
+
+def framewise(job: Job) -> list[Streamed]:
+    """The node stays as it is; its earlier inputs wait for the latest."""
+    site, node, flows = job.site, job.node, job.aligned()
+    frames = {old: job.read(flow) for old, flow in zip(job.step.sources, flows, strict=True)}
+    if node.op_type == "Squeeze" and job.input(1) is None:  # A chunk may have one frame.
+        job.set_input(1, [axis for axis, size in enumerate(site.shape(site.data)) if size == 1])
+    elif node.op_type == "Expand" and job.input(1) in site.sizes:
+        job.set_entry(1, len(site.argument("shape")) + job.source.axis - job.source.rank, 1)
+    elif node.op_type == "Resize":
+        size_resize(job, frames[site.data], Fraction(1))
+    for place, value in enumerate(node.inputs):
+        if value in frames:
+            job.set_input(place, frames[value])
+    return [Streamed(value, flows[0].delay) for value in node.outputs]
+
+
+def size_resize(job: Job, frames: ir.Value, factor: Fraction) -> None:
+    """Make a Resize that takes sizes ask for `factor` times the length of `frames`."""
+    axes, axis = job.site.axes("axes", range(job.source.rank)), job.source.axis
+    if job.site.argument("sizes") and axis in axes:
+        job.set_entry(3, axes.index(axis), job.clock.size_of(frames, axis, factor))
+
+
+def fill(job: Job) -> list[Streamed]:
+    place = len(job.node.inputs) - 1
+    target = job.site.argument("shape" if place else "input")
+    entry = next(entry for entry, size in enumerate(target) if isinstance(size, Ramp))
+    job.set_entry(place, entry, job.clock.size_of(job.read(job.source), job.source.axis))
+    return [Streamed(job.node.outputs[0], job.source.delay)]
+
+
+def regroup(job: Job) -> list[Streamed]:
+    """Frames that are joined into one must arrive in the same call."""
+    flow, stride, result = job.source, job.step.stride, job.step.outputs[0]
+    assert result is not None
+    delay = -(-flow.delay // stride)
+    frames = job.read(flow.delayed_to(int(delay * stride)))
+    if job.node.op_type == "Reshape":
+        target = job.site.argument("shape")
+        if target[result.axis] not in (0, -1):
+            factor = Fraction(
+                job.site.output_shape[result.axis], job.site.shape(job.site.data)[flow.axis]
+            )
+            size = job.clock.size_of(frames, flow.axis, factor) if -1 in target else -1
+            job.set_entry(1, result.axis, size)
+    job.set_input(0, frames)
+    return [Streamed(job.node.outputs[0], delay)]
+
+
+def slice_(job: Job) -> list[Streamed]:
+    flow = job.source
+    axes = job.site.axes("axes", range(len(job.site.argument("starts"))))
+    if len(axes) > 1:
+        frames = job.read(flow)
+        for place, whole in ((1, 0), (2, TO_THE_END), (4, 1)):
+            if job.input(place) is not None:
+                job.set_entry(place, axes.index(flow.axis), whole)
+        job.set_input(0, frames)
+        flow = replace(flow, value=job.node.outputs[0], offset=0, step=1)
+    stride = int(job.step.stride)
+    delay, skipped = divmod(flow.delay + job.step.first(0), stride)
+    return [Streamed(flow.value, delay, flow.offset + skipped * flow.step, flow.step * stride)]
+
+
+def pad(job: Job) -> list[Streamed]:
+    """The filler beyond each end becomes the padding, so no frame is added."""
+    before, after = job.step.padding
+    flow = job.flows.within_length(job.source) if after > 0 else job.source
+    pads, axes = job.site.argument("pads"), job.site.axes("axes", range(flow.rank))
+    if job.step.mode in ("edge", "reflect") and max(before, after) > 0:
+        frames = job.flows.extended(Span(flow), job.step.mode, before, after)
+    else:
+        given = job.input(2)
+        value = job.zero() if given is None else job.build.op("Reshape", given, [1])
+        frames = job.flows.filled(Span(flow), value, start=before > 0, end=after > 0)
+    own = (axes.index(flow.axis), axes.index(flow.axis) + len(axes))
+    is_computed = job.has_free_sizes and job.input(1).const_value is None  # type: ignore[union-attr]
+    if is_computed or any(size for entry, size in enumerate(pads) if entry not in own):
+        for entry in own:
+            job.set_entry(1, entry, 0)
+        job.set_input(0, frames)
+        frames = job.node.outputs[0]
+    return [Streamed(frames, flow.delay - before)]
+
+
+def splice(job: Job) -> list[Streamed]:
+    before, after = job.step.padding
+    flow = job.flows.within_length(job.source) if after else job.source
+    if not before + after:
+        return [Streamed(job.read(flow), flow.delay)]
+    op, span = job.clock.op, Span(flow)
+    given = [value for value in job.node.inputs if value is not job.step.sources[0]]
+    numbers = job.flows.numbers(span)
+    beyond = op("Max", op("Sub", numbers, job.clock.length(flow.track.length)), 0)
+    places = op("Add", op("Add", op("Min", numbers, 0), before), beyond if after else 0)
+    places = job.clock.clip(places, 0, before + after - 1)
+    table = job.build.op("Concat", *given, axis=flow.axis)
+    ends = job.build.op("Gather", table, places, axis=flow.axis)
+    frames = job.flows.filled(span, ends, start=before > 0, end=after > 0)
+    return [Streamed(frames, flow.delay - before)]
+
+
+def last(job: Job) -> list[Streamed]:
+    """The node stays as it is, and is given the last frame alone."""
+    flow = job.flows.within_length(job.source)
+    job.flows.flush(flow)
+    number = job.clock.op("Add", job.clock.length(flow.track.length), (-1,))
+    job.set_input(0, job.flows.pick(Span(flow, -1), number))
+    return []
