@@ -1,0 +1,93 @@
+"""`seamwise check` and `seamwise fit`."""
+
+import json
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from seamwise.cli import options
+from seamwise.cli.picture_options import PictureOptions, preprocessing_options
+from seamwise.targets.devices import TARGETS
+
+logger = logging.getLogger(__name__)
+
+target_option = click.option(
+    "--target",
+    type=click.Choice(list(TARGETS), case_sensitive=False),
+    required=True,
+    help="The device.",
+)
+
+
+@click.command()
+@options.model
+@target_option
+@options.as_json
+def check(target: str, as_json: bool, **loading: Any) -> None:
+    """Find what TI's TIDL would get wrong or refuse in MODEL. It needs no weights.
+
+    Exits with 1 if a layer is silently miscomputed or documented as unsupported, and with 0 if
+    all findings are merely unverified.
+    """
+    from seamwise.model import load
+    from seamwise.targets.check import findings_for
+    from seamwise.targets.report import check_lines
+
+    findings = findings_for(load(**loading)._source, target)
+    if as_json:
+        report = {"target": target, "findings": [finding.as_json() for finding in findings]}
+        click.echo(json.dumps(report, indent=2))
+    else:
+        click.echo("\n".join(check_lines(findings, target)))
+    if any(finding.is_certain for finding in findings):
+        sys.exit(1)
+
+
+@click.command()
+@options.model
+@target_option
+@options.output("The folder to write.")
+@preprocessing_options
+@click.option("--roi", is_flag=True, help="Also write C code that cuts a rotated region.")
+@click.option("--strict", is_flag=True, help="Send unverified layers to the host as well.")
+@click.option(
+    "--calibration",
+    type=options.FILE,
+    help="Typical pictures (an image, a folder or a video) or an .npz of the model's inputs.",
+)
+@click.option(
+    "--rois", type=options.FILE, metavar="FILE.csv", help="The regions in the calibration pictures."
+)
+@options.threads
+def fit(
+    target: str,
+    output: Path,
+    pictures: PictureOptions,
+    roi: bool,
+    strict: bool,
+    calibration: Path | None,
+    rois: Path | None,
+    **loading: Any,
+) -> None:
+    """Rewrite MODEL, exactly, into what TI's TIDL runs, and leave the rest to the host.
+
+    `seamwise run FOLDER INPUT` runs the result on this computer.
+    """
+    from seamwise.model import load
+    from seamwise.targets.fit import Request
+    from seamwise.targets.fit import fit as write_fitted
+    from seamwise.targets.report import fit_lines
+
+    if rois and not calibration:
+        raise click.UsageError("--rois goes with --calibration")
+    model = load(**loading)
+    request = Request(
+        target, pictures.preprocessing(), roi, strict, calibration, rois, model._compute
+    )
+    click.echo("\n".join(fit_lines(write_fitted(model._source, request, output))))
+    if not calibration:
+        logger.warning("TI's tools also need typical pictures; give them with --calibration")
+    logger.info("wrote %s; its README.txt has the commands to run next", output)

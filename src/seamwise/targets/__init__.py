@@ -1,0 +1,1 @@
+"""Checking a model for TI's TIDL, and rewriting it to fit."""

@@ -1,0 +1,1 @@
+"""TIDL on the AM57x parts, which import Caffe."""

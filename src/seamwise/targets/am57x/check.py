@@ -1,0 +1,167 @@
+"""`check` for the AM57x parts. What `fit` can mend is found by doing its work, without writing."""
+
+from collections.abc import Container, Iterator
+
+from seamwise.caffe.source import CaffeSource
+from seamwise.targets import layers
+from seamwise.targets.am57x import limits
+from seamwise.targets.am57x.placement import Placement, place
+from seamwise.targets.am57x.prototxt import Placed, traps_in
+from seamwise.targets.devices import Reference, Target
+from seamwise.targets.findings import Finding, Problem, Remedy, unsupported, unverified
+from seamwise.targets.outline import Outline, outline_of
+from seamwise.targets.partition import Rewrite, Step
+from seamwise.targets.static import StaticModel
+
+# The limits of the other types are judged with their spelling, in `traps`.
+_TYPES_WITH_LIMITS = (
+    "Convolution",
+    "Deconvolution",
+    "Pooling",
+    "InnerProduct",
+    "ArgMax",
+    "Concat",
+    "Slice",
+)
+_ONNX_FRONT_END = (
+    *("Conv", "MaxPool", "AveragePool", "GlobalAveragePool", "Relu", "Concat", "Add", "Sum"),
+    *("ArgMax", "BatchNormalization", "Gemm", "Softmax", "Dropout"),
+)
+_IN_SOME_PATTERNS = ("Reshape", "Transpose", "Flatten")
+
+
+class _Remedies:
+    def __init__(self, placement: Placement, target: Target) -> None:
+        self._on_host = {step.name: reason for step, reason in placement.reasons.items()}
+        self._doubtful = {name for name, _ in placement.doubts(target)}
+        self._rewrites = placement.rewrites
+
+    def for_layer(self, name: str, problem: Problem, cure: str | None = None) -> Remedy:
+        """`cure` is None for a limit, and empty for a trap that no respelling avoids."""
+        if name in self._on_host:
+            return Remedy(False, f"fit moves it to the host: {self._on_host[name]}")
+        if not problem.is_certain and cure == "":
+            return Remedy(False, "fit leaves it as it is")
+        if not problem.is_certain and cure is None and name in self._doubtful:
+            return Remedy(False, "fit keeps it on the accelerator; --strict moves it to the host")
+        changes = [rewrite.change for rewrite in self._rewrites if rewrite.layer == name]
+        text = "; ".join(changes) or cure or "written with TIDL's own layers"
+        doubt = ", which is unverified" if name in self._doubtful else ""
+        return Remedy(True, f"fit mends it: {text}{doubt}")
+
+
+def check_caffe(source: CaffeSource, target: Target) -> list[Finding]:
+    outline = outline_of(source)
+    placement = place(outline.static.model, target)
+    remedies = _Remedies(placement, target)
+    findings = [
+        Finding.of(p.trap.problem, p.name, p.kind, p.line, _remedy(p, outline, remedies))
+        for p in traps_in(source, outline)
+    ]
+    lines = {row.layer.name: row.layer.line for row in outline.layers}
+    for step, lifted in placement.lifted.items():
+        if step.kind in _TYPES_WITH_LIMITS:
+            findings += [
+                Finding.of(
+                    p, step.name, step.kind, lines[step.name], remedies.for_layer(step.name, p)
+                )
+                for layer in lifted
+                for p in limits.problems_of(layer, target)
+            ]
+    findings += _memory(placement, outline.layers[-1].layer.line)
+    return sorted(findings, key=lambda finding: finding.line or 0)
+
+
+def _remedy(placed: Placed, outline: Outline, remedies: _Remedies) -> Remedy:
+    if placed.layer is None:
+        return Remedy(True, f"fit mends it: {placed.trap.cure}")
+    if placed.layer in outline.advice:
+        return Remedy(False, f"fit cannot read this layer. {outline.advice[placed.layer]}")
+    if "uses random weights" in placed.trap.problem.message:
+        return Remedy(False, "fit cannot mend it: give the caffemodel that belongs to this network")
+    return remedies.for_layer(placed.name, placed.trap.problem, placed.trap.cure)
+
+
+def respellings(
+    source: CaffeSource, rewrites: list[Rewrite], on_host: Container[str]
+) -> list[Rewrite]:
+    """The traps that merely writing the parts avoids, and that `rewrites` do not already tell."""
+    told = {rewrite.layer for rewrite in rewrites}
+    return [
+        Rewrite(placed.name, placed.trap.cure)
+        for placed in traps_in(source, outline_of(source))
+        if placed.trap.cure and (placed.layer is None or placed.name not in on_host)
+        if placed.layer is None or placed.name not in told or placed.kind == "InnerProduct"
+    ]
+
+
+def check_onnx(static: StaticModel, target: Target) -> list[Finding]:
+    placement = place(static.model, target)
+    remedies = _Remedies(placement, target)
+    findings = [
+        Finding.of(
+            _not_in_front_end("Pad"),
+            r.layer,
+            "Pad",
+            None,
+            Remedy(True, f"fit mends it: {r.change}"),
+        )
+        for r in static.rewrites
+    ]
+    for step in placement.steps:
+        findings += [
+            Finding.of(problem, step.name, step.kind, None, remedies.for_layer(step.name, problem))
+            for problem in dict.fromkeys(_onnx_problems(step, placement, target))
+        ]
+    if (count := len(placement.steps)) > limits.LAYERS.value:
+        problem = unverified(
+            f"TIDL holds {limits.LAYERS.value} layers; no source says how many the ONNX front "
+            f"end makes of these {count}",
+            Reference.API,
+        )
+        remedy = Remedy(True, "fit mends it: folded, or split into parts")
+        findings.append(Finding.of(problem, step.name, step.kind, None, remedy))
+    return findings + _memory(placement, None)
+
+
+def _not_in_front_end(operator: str) -> Problem:
+    return unsupported(f"TI's ONNX front end for AM57x has no {operator}")
+
+
+def _onnx_problems(step: Step, placement: Placement, target: Target) -> Iterator[Problem]:
+    operators = [node.op_type for node in step.nodes]
+    for operator in operators:
+        if operator in _IN_SOME_PATTERNS:
+            message = f"TI's ONNX front end takes {operator} only in patterns that it does not list"
+            yield unverified(message, Reference.GUIDE)
+        elif operator not in _ONNX_FRONT_END:
+            yield _not_in_front_end(operator)
+    if step not in placement.lifted and set(operators) <= set(_ONNX_FRONT_END):
+        if operators == ["ArgMax"]:
+            yield unverified(
+                "ArgMax must work on the channels, 6 at most on the DSP", Reference.GUIDE
+            )
+        else:
+            yield unsupported(placement.reasons[step])
+    for layer in placement.lifted.get(step, ()):
+        yield from limits.problems_of(layer, target)
+        if isinstance(layer, layers.InnerProduct):
+            yield from limits.inner_product_multiple(layer.input.per_picture)
+        if isinstance(layer, layers.Filter | layers.Pooling) and _differs_by_axis(layer):
+            yield unverified("no source shows strides, dilations or pads that differ by side")
+
+
+def _differs_by_axis(layer: layers.Filter | layers.Pooling) -> bool:
+    if isinstance(layer, layers.Filter):
+        settings = (layer.stride, layer.dilation, layer.pad_before + layer.pad_after)
+    else:
+        settings = (layer.stride, layer.kernel, layer.pad_before)
+    return any(len(set(values)) > 1 for values in settings)
+
+
+def _memory(placement: Placement, line: int | None) -> list[Finding]:
+    network = [layer for lifted in placement.lifted.values() for layer in lifted]
+    last, remedy = placement.steps[-1], Remedy(False, "fit leaves it as it is")
+    return [
+        Finding.of(p, last.name, last.kind, line, remedy) for p in limits.memory_problems(network)
+    ]

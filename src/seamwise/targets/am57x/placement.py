@@ -1,0 +1,130 @@
+"""Which layers go to an AM57x's accelerator, in which form, and in which part."""
+
+from copy import copy
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from seamwise.targets import layers
+from seamwise.targets.am57x import limits
+from seamwise.targets.am57x.network import Misfit, Network, complete
+from seamwise.targets.am57x.rewrites import best_form
+from seamwise.targets.am57x.writing import as_imported, prevent_wrong_merges
+from seamwise.targets.devices import Target
+from seamwise.targets.findings import Problem
+from seamwise.targets.layers import Layer
+from seamwise.targets.lifting import CHANGES, HostWork, Lifter
+from seamwise.targets.partition import Rewrite, Stage, Step, borders, islands, stages_of, steps_of
+from seamwise.targets.static import PREPROCESSING
+
+# Without a convolution, layers between host parts need this share of the work to be worth moving.
+LEAST_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Part:
+    """`network` is None for a part on the host."""
+
+    stage: Stage
+    inputs: list[ir.Value]
+    outputs: list[ir.Value]
+    network: Network | None = None
+
+
+@dataclass
+class Placement:
+    """`lifted` holds the layers as the model has them; `reasons` the steps on the host."""
+
+    steps: list[Step]
+    lifted: dict[Step, list[Layer]] = field(default_factory=dict)
+    reasons: dict[Step, str] = field(default_factory=dict)
+    parts: list[Part] = field(default_factory=list)
+    rewrites: list[Rewrite] = field(default_factory=list)
+
+    def doubts(self, target: Target) -> list[tuple[str, Problem]]:
+        """What stays unverified on the accelerator, with the layer's name."""
+        placed = (layer for part in self.parts if part.network for layer in part.network.layers)
+        return [(layer.name, p) for layer in placed for p in limits.problems_of(layer, target)]
+
+
+def place(model: ir.Model, target: Target, *, strict: bool = False) -> Placement:
+    return _Placer(model, target, strict).place()
+
+
+class _Placer:
+    def __init__(self, model: ir.Model, target: Target, strict: bool) -> None:
+        self._placement = Placement(steps_of(model.graph))
+        self._lifter = Lifter()
+        self._forms: dict[Step, list[Layer]] = {}
+        self._rewrites: dict[Step, list[Rewrite]] = {}
+        for step in self._placement.steps:
+            try:
+                self._placement.lifted[step] = self._lifter.layers_of(step)
+                self._choose_forms(step, target, strict)
+            except HostWork as reason:
+                self._placement.reasons[step] = str(reason)
+
+    def _choose_forms(self, step: Step, target: Target, strict: bool) -> None:
+        changes = [CHANGES[node.op_type] for node in step.nodes if node.op_type in CHANGES]
+        chosen = []
+        for layer in self._placement.lifted[step]:
+            form = best_form(layer, target, strict=strict)
+            chosen += form.layers
+            changes += [form.change] if form.change else []
+        cost = layers.multiply_adds(chosen) - step.work
+        self._forms[step] = chosen
+        self._rewrites[step] = [Rewrite(step.name, "; ".join(changes), cost)] if changes else []
+
+    def place(self) -> Placement:
+        placement = self._placement
+        while True:
+            stages = stages_of(placement.steps, placement.reasons)
+            if idle := self._not_worth_moving(stages):
+                reason = "too little work between host layers to pay for the crossing"
+                placement.reasons.update(dict.fromkeys(idle, reason))
+                continue
+            try:
+                placement.parts = [part for stage in stages for part in self._parts_for(stage)]
+                break
+            except Misfit as misfit:
+                for step in self._forms:
+                    if step.name == misfit.layer.name:
+                        placement.reasons.setdefault(step, misfit.reason)
+        for part in placement.parts:
+            if part.network:
+                own = [rewrite for step in part.stage.steps for rewrite in self._rewrites[step]]
+                placement.rewrites += own + part.network.rewrites
+        return placement
+
+    def _not_worth_moving(self, stages: list[Stage]) -> list[Step]:
+        if not self._placement.reasons:
+            return []
+        least_work = LEAST_SHARE * sum(step.work for step in self._placement.steps)
+
+        def is_worthwhile(island: list[Step]) -> bool:
+            kinds = {type(layer) for step in island for layer in self._placement.lifted[step]}
+            convolves = layers.Convolution in kinds and any(s.name != PREPROCESSING for s in island)
+            return convolves or sum(step.work for step in island) > least_work
+
+        groups = (group for stage in stages if not stage.on_host for group in islands(stage.steps))
+        return [step for group in groups if not is_worthwhile(group) for step in group]
+
+    def _parts_for(self, stage: Stage) -> list[Part]:
+        inputs, outputs = borders(stage, self._placement.steps)
+        if stage.on_host:
+            return [Part(stage, inputs, outputs)]
+        network = Network(
+            [self._lifter.tensor(value) for value in inputs],
+            [self._lifter.tensor(value) for value in outputs],
+            [copy(layer) for step in stage.steps for layer in self._forms[step]],
+        )
+        complete(network)
+        prevent_wrong_merges(network)
+        size = as_imported(network)
+        if (
+            size.layer_count <= limits.LAYERS.value and size.buffer_count <= limits.BUFFERS.value
+        ) or len(stage.steps) == 1:
+            return [Part(stage, inputs, outputs, network)]
+        middle = len(stage.steps) // 2
+        halves = (Stage(False, stage.steps[:middle]), Stage(False, stage.steps[middle:]))
+        return [part for half in halves for part in self._parts_for(half)]

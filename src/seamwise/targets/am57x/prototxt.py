@@ -1,0 +1,164 @@
+"""Every trap of TI's importer in one prototxt and its caffemodel, each at its place."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from google.protobuf.message import DecodeError
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from seamwise.caffe.document import Layer
+from seamwise.caffe.layers import LAYER_TYPES
+from seamwise.caffe.schema import LayerParameter, Message, StoredNet, enum_name
+from seamwise.caffe.source import CaffeSource
+from seamwise.targets.am57x import limits
+from seamwise.targets.am57x.merging import AFFINE_TYPES, imported
+from seamwise.targets.am57x.traps import Site, Trap, traps_of
+from seamwise.targets.devices import Reference
+from seamwise.targets.findings import miscomputed, unsupported, unverified
+from seamwise.targets.outline import Outline
+
+_KEEP_THE_SHAPE = (*AFFINE_TYPES, "ReLU", "PReLU", "Dropout", "Split", "Concat")
+_WEIGHTED_TYPES = ("Convolution", "Deconvolution", "InnerProduct", "PReLU", "BatchNorm")
+_OUTSIDE_ITS_SCHEMA = ("round_mode", "ceil_mode", "avg_include_pad")
+_INPUT_FORMS = {
+    "input_dim": "TI's importer does not read input_dim",
+    "input": "the input has no shape",
+    "Input layer": "TI's importer knows no Input layer, and assumes a 1x3x224x224 blob 'indata'",
+    "data layer": "TI's importer knows no data layers, and assumes a 1x3x224x224 blob 'indata'",
+}
+
+
+@dataclass(frozen=True)
+class Placed:
+    """`layer` is None for a trap of the whole file, which `name` then labels."""
+
+    trap: Trap
+    name: str
+    kind: str
+    line: int
+    layer: Layer | None = None
+
+
+def _at(layer: Layer, trap: Trap) -> Placed:
+    return Placed(trap, layer.name, layer.type, layer.line_of(*trap.field), layer)
+
+
+def traps_in(source: CaffeSource, outline: Outline) -> Iterator[Placed]:
+    stored = StoredNet.FromString(source.caffemodel.path.read_bytes() if source.caffemodel else b"")
+    yield from _in_the_file(source, outline, has_v1_weights=bool(stored.layers))
+    epsilons = {layer.name.decode(errors="replace"): _stored_eps(layer) for layer in stored.layer}
+    is_in_ssd = any(row.layer.type == "DetectionOutput" for row in outline.layers)
+    shaped_by: dict[str, str] = {}
+    for row in outline.layers:
+        layer, message = row.layer, row.layer.message
+        before = shaped_by.get(message.bottom[0], "") if message.bottom else ""
+        site = Site(
+            layer,
+            row.bottoms,
+            row.tops,
+            before,
+            is_in_ssd,
+            source.caffemodel,
+            epsilons.get(layer.name),
+        )
+        for trap in (*_in_fields_and_weights(source, outline, layer), *traps_of(site)):
+            yield _at(layer, trap)
+        shaped_by.update(dict.fromkeys(message.top, _shaping_type(layer, before)))
+    yield from _in_the_layer_list(outline, is_in_ssd)
+
+
+def _shaping_type(layer: Layer, before: str) -> str:
+    pooling = layer.message.pooling_param
+    if pooling.global_pooling and enum_name(pooling, "pool") == "AVE":
+        return "Flatten"
+    return before if layer.type in _KEEP_THE_SHAPE else layer.type
+
+
+def _stored_eps(stored: Message) -> float | None:
+    """Forks agree on the number of batch_norm_param, though not on its neighbours'."""
+    field = LayerParameter.DESCRIPTOR.fields_by_name["batch_norm_param"]
+    settings = LayerParameter().batch_norm_param
+    for unknown in UnknownFieldSet(stored):
+        if unknown.field_number == field.number and isinstance(unknown.data, bytes):
+            try:
+                settings.MergeFromString(unknown.data)
+            except DecodeError:
+                return None
+    return float(settings.eps)
+
+
+def _in_the_file(
+    source: CaffeSource, outline: Outline, *, has_v1_weights: bool
+) -> Iterator[Placed]:
+    document, first = source.document, source.wiring.inputs[0]
+    form = document.input_form
+    line = first.writer.line if first.writer else document.line_of(form)
+    name = first.writer.name if first.writer else first.name
+    if form != "input_shape":
+        problem = unsupported(f"only input with input_shape works; {_INPUT_FORMS[form]}")
+        yield Placed(Trap(problem, "declared with input and input_shape"), name, "input", line)
+    if (batch := max((*shape, 1)[0] for shape in outline.shapes.values())) > 1:
+        problem = unverified(f"TIDL runs one frame at a time; no source shows a batch of {batch}")
+        yield Placed(Trap(problem, "declared for one picture"), name, "input", line)
+    if document.is_v1 or has_v1_weights:
+        what = "prototxt" if document.is_v1 else "caffemodel"
+        problem = miscomputed(
+            f"the {what} is in the V1 format ('layers'), which TI's importer does not read; "
+            "where it finds no weights, it prints one line and uses random ones"
+        )
+        first_layer = outline.layers[0].layer
+        trap = Trap(problem, "written in today's format")
+        yield Placed(trap, first_layer.name, first_layer.type, first_layer.line)
+    for layer in document.layers:
+        if not layer.active:
+            problem = miscomputed(
+                "TI's importer does not evaluate include and exclude, and keeps this layer"
+            )
+        elif layer.is_for_training or layer.type == "Silence":
+            problem = unsupported(f"TIDL has no {layer.type} layer", Reference.IMPORTER)
+        else:
+            continue
+        yield Placed(Trap(problem, "left out"), layer.name, layer.type, layer.line)
+
+
+def _in_fields_and_weights(source: CaffeSource, outline: Outline, layer: Layer) -> Iterator[Trap]:
+    pooling = layer.message.pooling_param
+    fields = [
+        (name, ("pooling_param", name)) for name in _OUTSIDE_ITS_SCHEMA if pooling.HasField(name)
+    ]
+    if layer.type in LAYER_TYPES:  # An unknown type has its own finding.
+        fields += [(field.name, ()) for field in layer.unknown_fields()]
+    for name, path in fields[:1]:
+        message = (
+            f"at a field outside its schema, such as {name}, TI's importer prints an error and "
+            "carries on with what it has read"
+        )
+        yield Trap(miscomputed(message), "respelled", path)
+    is_absent = source.caffemodel and layer.name not in source.caffemodel.names
+    cause = outline.bad_weights.get(layer)
+    if not cause and is_absent and layer.type in _WEIGHTED_TYPES:
+        cause = "the caffemodel has no weights under this name"
+    if cause:
+        yield Trap(miscomputed(f"TI's importer prints one line and uses random weights: {cause}"))
+
+
+def _in_the_layer_list(outline: Outline, is_in_ssd: bool) -> Iterator[Placed]:
+    rows = outline.layers
+    sizes = [row.bottoms[0][2:] if row.bottoms else () for row in rows]
+    result = imported(list(outline.shapes), [row.layer.message for row in rows], sizes)
+    for index, problem in result.faults:
+        yield _at(rows[index].layer, Trap(problem, "put where the importer merges it rightly"))
+    last = rows[-1].layer
+    for limit, count, what in (
+        (limits.LAYERS, result.layer_count, "layers"),
+        (limits.BUFFERS, result.buffer_count, "data buffers"),
+    ):
+        if count > limit.value:
+            problem = limit.broken(f"the network comes to {count} {what}, and TIDL holds {{}}")
+            yield Placed(
+                Trap(problem, "folded, or split into parts"), last.name, last.type, last.line
+            )
+    heads = sum(row.layer.type == "PriorBox" for row in rows)
+    if is_in_ssd and heads not in (4, 5):
+        problem = unverified(f"SSD is tested with 4 or 5 heads, not {heads}", Reference.GUIDE)
+        yield _at(last, Trap(problem))

@@ -1,0 +1,57 @@
+"""What a TI TIDL target would get wrong or refuse in a model."""
+
+from dataclasses import replace
+
+from seamwise.caffe.source import CaffeSource
+from seamwise.errors import SeamwiseError, located
+from seamwise.source import Source
+from seamwise.targets.am57x.check import check_caffe, check_onnx
+from seamwise.targets.devices import Reference, Target, target_named
+from seamwise.targets.edgeai import placement as edgeai
+from seamwise.targets.findings import Finding, Remedy, unsupported
+from seamwise.targets.outline import outline_of
+from seamwise.targets.source import PlanSource
+from seamwise.targets.static import at_fixed_size, fixed_shapes
+
+
+def findings_for(source: Source, target_name: str) -> list[Finding]:
+    """In the order of the layers. For the result of `fit`, those of its accelerator parts."""
+    target = target_named(target_name)
+    if isinstance(source, PlanSource):
+        parts = source.accelerator_parts()
+        return [finding for part in parts for finding in findings_for(part, target_name)]
+    with located(source.path):
+        return [replace(finding, file=str(source.path)) for finding in _findings(source, target)]
+
+
+def require_vision_format(source: Source) -> None:
+    if source.format not in ("Caffe", "ONNX"):
+        raise SeamwiseError(f"this is for Caffe and ONNX models; convert the {source.format} first")
+
+
+def _findings(source: Source, target: Target) -> list[Finding]:
+    require_vision_format(source)
+    if isinstance(source, CaffeSource):
+        return check_caffe(source, target) if target.family == "am57x" else _as_onnx(source, target)
+    static = at_fixed_size(source.outline(), fixed_shapes(source.input_shapes()))
+    if not len(static.model.graph):
+        return []
+    return (
+        check_onnx(static, target)
+        if target.family == "am57x"
+        else edgeai.check(static.model, target, {})
+    )
+
+
+def _as_onnx(source: CaffeSource, target: Target) -> list[Finding]:
+    """Today's TIDL gets the ONNX model that `fit` would write."""
+    outline = outline_of(source)
+    for layer, cause in outline.bad_weights.items():
+        raise SeamwiseError(f"{layer}: {cause}")
+    lines = {row.layer.name: row.layer.line for row in outline.layers}
+    findings = edgeai.check(outline.static.model, target, lines)
+    for layer, advice in outline.advice.items():
+        problem = unsupported("this layer has no ONNX form", Reference.OPERATORS)
+        remedy = Remedy(False, f"fit cannot read this layer. {advice}")
+        findings.append(Finding.of(problem, layer.name, layer.type, layer.line, remedy))
+    return sorted(findings, key=lambda finding: finding.line or 0)

@@ -1,0 +1,1 @@
+"""Today's TIDL, which takes ONNX through ONNX Runtime."""

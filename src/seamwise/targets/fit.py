@@ -1,0 +1,268 @@
+"""`fit`: rewrite a model for a target, split it, prove the result and write it as a folder."""
+
+import json
+import logging
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from seamwise.caffe.source import CaffeSource
+from seamwise.errors import SeamwiseError, located
+from seamwise.files import atomic_folder
+from seamwise.graph.builder import GraphBuilder, serialize
+from seamwise.runtime.session import Arrays, Compute, Session
+from seamwise.source import Options, Source
+from seamwise.targets import samples
+from seamwise.targets.am57x import export as am57x
+from seamwise.targets.am57x.check import respellings
+from seamwise.targets.check import require_vision_format
+from seamwise.targets.devices import target_named
+from seamwise.targets.edgeai import export as edgeai
+from seamwise.targets.export import Export, shapes_entry, write_lines
+from seamwise.targets.instructions import instructions
+from seamwise.targets.partition import Rewrite
+from seamwise.targets.plan import FORMAT, PLAN_FILE, VERSION, Picture, files_written_by_fit
+from seamwise.targets.region_code import write_region_code
+from seamwise.targets.source import PlanSource
+from seamwise.targets.static import PREPROCESSING, Shapes, at_fixed_size, fixed_shapes
+from seamwise.vision.preprocessing import Preprocessing, picture_input
+
+logger = logging.getLogger(__name__)
+Entries = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Request:
+    """`calibration` holds pictures or inputs, and `rois` the regions to cut from those pictures."""
+
+    target: str
+    preprocessing: Preprocessing = field(default_factory=Preprocessing)
+    roi: bool = False
+    strict: bool = False
+    calibration: Path | None = None
+    rois: Path | None = None
+    compute: Compute = field(default_factory=Compute)
+
+
+def fit(source: Source, request: Request, folder: Path) -> Entries:
+    """Write the folder, and return what its plan.json holds."""
+    stale = files_written_by_fit(folder)
+    with located(source.path):
+        job = _Job(source, request)
+    given = job.given_inputs()
+    with atomic_folder(folder, marker=PLAN_FILE) as scratch, located(source.path):
+        entries = job.write(scratch, given)
+    for name in set(stale) - set(entries["files"]):
+        if (folder / name).is_file():
+            (folder / name).unlink()
+    return entries
+
+
+class _Job:
+    def __init__(self, source: Source, request: Request) -> None:
+        require_vision_format(source)
+        self._source, self._request = source, request
+        self._target = target_named(request.target)
+        self._shapes = fixed_shapes(source.input_shapes())
+        self._per_picture = samples.treats_pictures_apart(
+            source.graph(), self._shapes, request.compute
+        )
+        if self._per_picture:
+            self._shapes = {name: (1, *shape[1:]) for name, shape in self._shapes.items()}
+        self._picture = _picture(self._shapes, request)
+
+    def given_inputs(self) -> list[Arrays]:
+        request = self._request
+        if request.calibration is None:
+            return []
+        return samples.given_feeds(
+            request.calibration, self._shapes, request.preprocessing, request.rois
+        )
+
+    def write(self, folder: Path, given: list[Arrays]) -> Entries:
+        model = self._source.graph()
+        random = self._random_inputs(model)
+        if self._picture and self._picture.is_folded:
+            _take_pixels(model, self._picture)
+        static = at_fixed_size(model, self._shapes)
+        export = self._export(static.model, folder)
+        entries = self._entries(static.model, export, static.rewrites, folder)
+        _write_plan(folder, entries)
+        plan = PlanSource(folder, Options())
+        with located(self._request.calibration):
+            given = [single for feeds in given for single in plan.singles(feeds)][
+                : samples.MOST_SAMPLES
+            ]
+        entries["comparison"] = {
+            "random_inputs": len(random),
+            "given_inputs": len(given),
+            "largest_error": self._compare(plan, random + given),
+        }
+
+        def probe(names: Sequence[str]) -> list[Arrays]:
+            if not (given and names):
+                return []
+            session = Session(serialize(plan.graph_to(names)), self._request.compute)
+            return [dict(zip(names, session(feeds).values(), strict=True)) for feeds in given]
+
+        commands = export.finish(probe)
+        if self._request.roi and self._picture:
+            _, channels, height, width = self._shapes[self._picture.input]
+            write_region_code(folder, channels, (height, width))
+        write_lines(folder / "README.txt", instructions(entries, self._target, commands))
+        entries["files"] = sorted(path.name for path in folder.iterdir())
+        _write_plan(folder, entries)
+        return entries
+
+    def _random_inputs(self, model: ir.Model) -> list[Arrays]:
+        seeds = range(2, 2 + samples.RANDOM_SAMPLES)
+        random = [samples.random_feeds(model, self._shapes, seed) for seed in seeds]
+        if (picture := self._picture) and picture.is_folded:
+            pixels = np.random.default_rng(0).integers(0, 256, self._shapes[picture.input])
+            random[-1][picture.input] = picture.preprocessing.apply(pixels)
+        return random
+
+    def _export(self, model: ir.Model, folder: Path) -> Export:
+        strict = self._request.strict
+        if self._target.family == "edgeai":
+            return edgeai.export(model, self._target, folder, strict=strict)
+        pixel_inputs = [name for name, shape in self._shapes.items() if len(shape) == 4]
+        if self._picture and self._picture.preprocessing.has_mean_picture:
+            pixel_inputs = []
+        return am57x.export(model, self._target, folder, strict=strict, pixel_inputs=pixel_inputs)
+
+    def _compare(self, plan: PlanSource, inputs: list[Arrays]) -> float:
+        """The written parts, read back, against the model as it was loaded."""
+        compute = self._request.compute
+        errors = samples.errors_by_output(
+            plan.runner(compute), self._source.runner(compute), inputs
+        )
+        name, error = samples.largest(errors)
+        if error <= samples.TOLERANCE:
+            return error
+        # Rounding can swap two detections or tip a saturated Softmax, but not on most inputs.
+        agreeing = [sample for sample in errors if max(sample.values()) <= samples.TOLERANCE]
+        if 2 * len(agreeing) <= len(errors) or not _amplifies_rounding(self._source.graph()):
+            raise SeamwiseError(
+                f"the fitted model's output {name!r} differs from the original's by {error:.1e} "
+                f"of its largest value, above {samples.TOLERANCE:g}; nothing was written"
+            )
+        logger.warning(
+            "on %d of %d inputs, rounding decides a near tie in output %r",
+            *(len(errors) - len(agreeing), len(errors), name),
+        )
+        return min(error, float(np.finfo(np.float32).max))
+
+    def _entries(
+        self, model: ir.Model, export: Export, merges: list[Rewrite], folder: Path
+    ) -> Entries:
+        on_host = {step.name: step for step in export.steps if step in export.reasons}
+        rewrites = [*merges, *export.rewrites]
+        if isinstance(self._source, CaffeSource) and self._target.family == "am57x":
+            rewrites = respellings(self._source, rewrites, on_host) + rewrites
+        return {
+            "format": FORMAT,
+            "version": VERSION,
+            "model": self._source.path.name,
+            "target": self._target.name,
+            "inputs": {name: list(shape) for name, shape in self._shapes.items()},
+            "outputs": shapes_entry(model.graph.outputs),
+            "per_picture": self._per_picture,
+            "picture": self._picture and _picture_entry(self._picture, self._request.roi, folder),
+            "parts": export.parts,
+            "host_layers": [
+                {"layer": name, "type": step.kind, "reason": export.reasons[step]}
+                for name, step in on_host.items()
+            ],
+            "rewrites": [asdict(rewrite) for rewrite in dict.fromkeys(rewrites)],
+            "unverified": [{"layer": name, "message": p.message} for name, p in export.doubts],
+            "multiply_adds": _work_entry(export),
+        }
+
+
+def _amplifies_rounding(model: ir.Model) -> bool:
+    deciding = ("ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "Greater", "Less", "Floor")
+    steep = ("Softmax", "Log", "Pow", "Reciprocal")
+    return any(node.op_type in deciding + steep for node in model.graph.all_nodes())
+
+
+def _picture(shapes: Shapes, request: Request) -> Picture | None:
+    if request.preprocessing.is_identity and not request.roi:
+        return None
+    picture = picture_input(shapes)
+    recipe = request.preprocessing.for_input(picture.channels, picture.required_size())
+    if recipe.has_mean_picture:
+        averages = ",".join(f"{value:.5g}" for value in recipe.mean.mean((1, 2)))
+        advice = (
+            f"TIDL subtracts one mean for each channel; for 8-bit pixels, give --mean {averages}"
+        )
+        if request.roi:
+            raise SeamwiseError(advice)
+        logger.warning("the host must subtract the mean picture. %s", advice)
+    return Picture(picture.name, recipe, not (recipe.is_identity or recipe.has_mean_picture))
+
+
+def _take_pixels(model: ir.Model, picture: Picture) -> None:
+    """Put the pre-processing in front of the model, whose input then holds the frame's pixels."""
+    graph, recipe = model.graph, picture.preprocessing
+    pixels = next(value for value in graph.inputs if value.name == picture.input)
+    readers, first, count = list(pixels.uses()), graph[0], len(graph)
+    order = recipe.channel_order(len(recipe.mean))
+    build = GraphBuilder(graph)
+    with build.layer(PREPROCESSING, "Scale"):
+        result = pixels
+        if recipe.mean.any():
+            result = build.op("Sub", result, recipe.mean[order])
+        if (recipe.scale != 1).any():
+            result = build.op("Mul", result, recipe.scale[order])
+        if order != sorted(order):
+            result = build.op(
+                "Conv", result, np.eye(len(order), dtype=np.float32)[order, :, None, None]
+            )
+    added = list(graph)[count:]
+    graph.remove(added)
+    graph.insert_before(first, added)
+    for node, place in readers:
+        node.replace_input_with(place, result)
+
+
+def _picture_entry(picture: Picture, has_region_code: bool, folder: Path) -> Entries:
+    recipe = picture.preprocessing
+    mean: Entries = {"mean": recipe.mean.ravel().tolist()}
+    if recipe.has_mean_picture:
+        np.save(folder / "mean.npy", recipe.mean)
+        mean = {"mean_file": "mean.npy"}
+    return {
+        "input": picture.input,
+        **mean,
+        "scale": recipe.scale.ravel().tolist(),
+        "rgb": recipe.rgb,
+        "folded": picture.is_folded,
+        "region_code": has_region_code,
+    }
+
+
+def _work_entry(export: Export) -> Entries:
+    """The share is of the model's own work, so that zero-filled taps do not flatter it."""
+    own = {step: step.work for step in export.steps if step.name != PREPROCESSING}
+    total = sum(own.values())
+    on_host = sum(work for step, work in own.items() if step in export.reasons)
+    has_accelerator = len(export.reasons) < len(export.steps)
+    return {
+        "original": total,
+        "added": sum(rewrite.multiply_adds for rewrite in export.rewrites),
+        "on_host": on_host,
+        "accelerator_share": 1 - on_host / total if total else float(has_accelerator),
+    }
+
+
+def _write_plan(folder: Path, entries: Entries) -> None:
+    text = json.dumps(entries, indent=2, ensure_ascii=False)
+    # Lists of numbers, such as shapes, read better on one line.
+    compact = re.sub(r"\[\n[-+\d\s.,e]+\]", lambda found: json.dumps(json.loads(found[0])), text)
+    write_lines(folder / PLAN_FILE, [compact])

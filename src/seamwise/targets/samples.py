@@ -1,0 +1,109 @@
+"""Inputs to try a plan on and to calibrate it with, and the comparison with the original."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from seamwise.arrays import ARRAY_SUFFIXES, read_arrays
+from seamwise.errors import SeamwiseError
+from seamwise.graph.builder import serialize
+from seamwise.graph.editing import free_sizes
+from seamwise.roi import extract
+from seamwise.runtime.session import Arrays, Compute, Session
+from seamwise.targets.static import Shapes
+from seamwise.vision.frames import read_frames, resized
+from seamwise.vision.preprocessing import Preprocessing, picture_input
+from seamwise.vision.regions import as_listed
+
+TOLERANCE = 1e-4
+MOST_SAMPLES = 32
+RANDOM_SAMPLES = 3
+MOST_FLIPPED_SHARE = 1e-3
+
+
+def random_feeds(model: ir.Model, shapes: Shapes, seed: int) -> Arrays:
+    random = np.random.default_rng(seed)
+    feeds = {}
+    for value in model.graph.inputs:
+        kind, shape = (value.dtype or ir.DataType.FLOAT).numpy(), shapes[str(value.name)]
+        whole = random.integers(0, 256 if kind == np.uint8 else 2, shape)
+        feeds[str(value.name)] = np.asarray(
+            random.normal(size=shape) if kind.kind == "f" else whole, kind
+        )
+    return feeds
+
+
+def treats_pictures_apart(model: ir.Model, shapes: Shapes, compute: Compute) -> bool:
+    """Whether a batch gives what its pictures give one by one. Changes `model`."""
+    if len({shape[:1] for shape in shapes.values()}) > 1 or not all(shapes.values()):
+        return False
+    single = {name: (1, *shape[1:]) for name, shape in shapes.items()}
+    pair = [random_feeds(model, single, seed) for seed in (0, 1)]
+    free_sizes(model)
+    session = Session(serialize(model), compute)
+    try:
+        apart = [session(feeds) for feeds in pair]
+        together = session(
+            {name: np.concatenate([feeds[name] for feeds in pair]) for name in shapes}
+        )
+    except SeamwiseError:
+        return False
+    return all(
+        array.shape == apart[1][name].shape != ()
+        and relative_error(together[name], np.concatenate([array, apart[1][name]])) <= TOLERANCE
+        for name, array in apart[0].items()
+    )
+
+
+def given_feeds(
+    path: Path, shapes: Shapes, recipe: Preprocessing, rois: Path | None
+) -> list[Arrays]:
+    """Arrays are the model's own inputs. Pictures are cut or resized, and pre-processed."""
+    if path.suffix.lower() in ARRAY_SUFFIXES and not rois:
+        return [read_arrays(path, lambda: shapes)]
+    picture = picture_input(shapes)
+    size, frames = picture.required_size(), read_frames(path, picture.channels)
+    patches: Iterator[NDArray[Any]] = (resized(frame.pixels, size) for frame in frames)
+    if rois:
+        listed = as_listed(frames, rois)
+        patches = (
+            extract(frame.pixels, *r.roi, size) for frame, regions in listed for r in regions
+        )
+    batch = shapes[picture.name][0]
+    return [
+        {picture.name: recipe.apply(patch.transpose(2, 0, 1)[None]).repeat(batch, axis=0)}
+        for patch in islice(patches, MOST_SAMPLES)
+    ]
+
+
+def relative_error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
+    """The largest difference, as a share of the largest expected value."""
+    if actual.shape != expected.shape:
+        return float("inf")
+    differs = (actual != expected) & ((actual == actual) | (expected == expected))
+    if not differs.any():
+        return 0.0
+    wanted = expected.astype(np.float64)
+    # Rounding decides near ties, so a map of class numbers may differ in a pixel or two.
+    if differs.mean() <= MOST_FLIPPED_SHARE and np.array_equal(wanted, wanted.round()):
+        return 0.0
+    scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1e-30)
+    return float(np.nan_to_num(np.abs(actual[differs] - wanted[differs]).max() / scale, nan=np.inf))
+
+
+def errors_by_output(
+    actual: Callable[[Arrays], Arrays],
+    expected: Callable[[Arrays], Arrays],
+    samples: Iterable[Arrays],
+) -> list[dict[str, float]]:
+    results = ((actual(feeds), expected(feeds)) for feeds in samples)
+    return [{name: relative_error(got[name], want[name]) for name in want} for got, want in results]
+
+
+def largest(errors: Sequence[Mapping[str, float]]) -> tuple[str, float]:
+    return max((entry for sample in errors for entry in sample.items()), key=lambda entry: entry[1])
