@@ -16,6 +16,7 @@ from seamwise.errors import SeamwiseError, located
 from seamwise.files import read_text
 
 MAX_PROTOTXT_BYTES = 4 << 20
+MAX_LAYERS = 10_000
 
 InputForm = Literal["input_shape", "input_dim", "input", "Input layer", "data layer"]
 
@@ -136,6 +137,8 @@ def read_prototxt(path: Path) -> Document:
 def parse_prototxt(text: str, path: Path) -> Document:
     written = scan(text)
     names = {field.name for field in written.children}
+    if len(written.children) > MAX_LAYERS:
+        raise SeamwiseError(f"a prototxt may have at most {MAX_LAYERS} layers")
     if names & {"base_lr", "lr_policy", "max_iter"}:
         raise SeamwiseError("this describes a solver; give the network's prototxt")
     net = _parse(_with_v1_types_quoted(text, written))
@@ -159,29 +162,21 @@ def parse_prototxt(text: str, path: Path) -> Document:
 
 
 def _parse(text: str) -> Message:
-    try:
-        return text_format.Parse(text, NetParameter(), allow_unknown_field=True)
-    except text_format.ParseError as error:
-        cause = re.sub(r"^\d+:\d+ : ('.*': )?", "", str(error)).replace('"caffe.', '"')
-        line = error.GetLine() or _first_bad_line(text)
-        raise SeamwiseError(f"line {line}: syntax error: {cause[:200]}") from None
+    lines_read = 0
 
-
-def _first_bad_line(text: str) -> int:
-    """For the errors that protobuf does not place: the last line that its parser asked for."""
-    lines = iter(enumerate(text.split("\n"), 1))
-    number = 0
-
-    def counted() -> Iterator[str]:
-        nonlocal number
-        for number, line in lines:  # noqa: B007
+    def lines() -> Iterator[str]:
+        nonlocal lines_read
+        for line in text.split("\n"):
+            lines_read += 1
             yield line
 
     try:
-        text_format.ParseLines(counted(), NetParameter(), allow_unknown_field=True)
-    except text_format.ParseError:
-        return number
-    return 1
+        parse_lines = text_format.ParseLines  # type: ignore[attr-defined]
+        return parse_lines(lines(), NetParameter(), allow_unknown_field=True)
+    except text_format.ParseError as error:
+        cause = re.sub(r"^\d+:\d+ : ('.*': )?", "", str(error)).replace('"caffe.', '"')
+        line = error.GetLine() or lines_read  # Protobuf does not place every error.
+        raise SeamwiseError(f"line {line}: syntax error: {cause[:200]}") from None
 
 
 def _with_v1_types_quoted(text: str, written: Field) -> str:

@@ -39,7 +39,7 @@ def _from_top_level(document: Document, index: int) -> Declared:
 def _from_layer(layer: Layer, index: int) -> Declared:
     message = layer.message
     if layer.type in ("Input", "DummyData"):
-        return _listed_shape(layer, index)
+        return listed_shape(layer, index)
     batch = max(
         message.data_param.batch_size,
         message.memory_data_param.batch_size,
@@ -53,7 +53,7 @@ def _from_layer(layer: Layer, index: int) -> Declared:
     return (batch, *_picture_shape(layer))
 
 
-def _listed_shape(layer: Layer, index: int) -> Declared:
+def listed_shape(layer: Layer, index: int) -> Declared:
     def for_this_top(values: Message) -> Message:
         if len(values) not in (1, len(layer.message.top)):
             raise SeamwiseError(f"{layer}: needs one shape, or one for each top")

@@ -1,5 +1,6 @@
 """A prototxt and its caffemodel as a model."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +23,8 @@ from seamwise.errors import SeamwiseError, located
 from seamwise.files import atomic_file
 from seamwise.runtime.session import Arrays, Compute, Shape
 from seamwise.source import Options, Runner, Source
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,8 @@ class CaffeSource(Source):
             self.wiring = cut(self._whole, options.inputs, options.outputs, LAYER_TYPES)
             self._shapes = self._declared_shapes(options.shapes)
             self._lowering = Lowering(self.wiring, self._shapes, self.caffemodel)
+        if self.document.net.quantize and self.caffemodel:
+            log.warning("%s: 'quantize: true' is not simulated; the model computes in float", path)
 
     def _declared_shapes(self, given: Mapping[str, Any]) -> dict[str, Declared]:
         names = list(dict.fromkeys(t.name for t in (*self.wiring.inputs, *self._whole.inputs)))
@@ -163,8 +168,6 @@ class CaffeSource(Source):
             for layer in active
             if layer.is_data and layer.message.HasField("transform_param")
         ]
-        if self.document.net.quantize:
-            remarks.append("'quantize: true' is not simulated: the model computes in float.")
         return remarks
 
     def write(self, path: Path, weights: Arrays) -> None:

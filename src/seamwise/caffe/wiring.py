@@ -5,9 +5,10 @@ Each write of a blob is a tensor. The blob's name goes to its last version, as i
 """
 
 import shlex
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
+from functools import cached_property
 
 from seamwise.caffe.document import Document, Layer
 from seamwise.errors import SeamwiseError
@@ -19,11 +20,8 @@ class Tensor:
 
     blob: str
     writer: Layer | None
+    is_input: bool
     name: str = ""
-
-    @property
-    def is_input(self) -> bool:
-        return self.writer is None or self.writer.is_data
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +41,30 @@ class Wiring:
     def tensors(self) -> list[Tensor]:
         return [*self.inputs, *(tensor for step in self.steps for tensor in step.writes)]
 
+    @cached_property
+    def read(self) -> set[Tensor]:
+        return {tensor for step in self.steps for tensor in step.reads}
+
+
+def _deployed_layers(document: Document) -> Iterator[Layer]:
+    """The active layers, without losses and whatever reads those."""
+    losses: set[str] = set()
+    for layer in document.layers:
+        if layer.active and (layer.is_for_training or not losses.isdisjoint(layer.message.bottom)):
+            losses.update(layer.message.top)
+        elif layer.active:
+            yield layer
+
 
 def wire(document: Document) -> Wiring:
     """The whole network of a deploy run, without its losses."""
-    newest = {blob: Tensor(blob, None) for blob in document.net.input}
+    newest = {blob: Tensor(blob, None, is_input=True) for blob in document.net.input}
     inputs, steps = list(newest.values()), []
-    for layer in document.layers:
-        if not layer.active or layer.is_for_training:
-            continue
+    layers = list(_deployed_layers(document))
+    # DummyData stands in for the input where there is no other, and is a constant otherwise.
+    has_input = bool(inputs) or any(x.is_data and x.type != "DummyData" for x in layers)
+    for layer in layers:
+        is_input = layer.is_data and not (has_input and layer.type == "DummyData")
         bottoms = list(layer.message.bottom)
         for blob in bottoms:
             if blob not in newest:
@@ -63,9 +77,9 @@ def wire(document: Document) -> Wiring:
                 raise SeamwiseError(f"{layer}: a top has no name")
             if blob in newest and (blob not in bottoms or newest[blob].writer is layer):
                 raise SeamwiseError(f"{layer}: its top {blob!r} is written twice, and not in place")
-            newest[blob] = Tensor(blob, layer)
+            newest[blob] = Tensor(blob, layer, is_input)
         writes = tuple(newest[blob] for blob in layer.message.top)
-        if layer.is_data:
+        if is_input:
             inputs += writes
         else:
             steps.append(Step(layer, reads, writes))
@@ -157,8 +171,7 @@ def ways_around(step: Step, wiring: Wiring) -> str:
     ways = []
     if before := [tensor.name for tensor in step.reads if tensor not in wiring.inputs]:
         ways.append(f"stop before it with --outputs {shlex.quote(','.join(before))}")
-    read = {tensor for other in wiring.steps for tensor in other.reads}
-    if after := [tensor.name for tensor in step.writes if tensor in read]:
+    if after := [tensor.name for tensor in step.writes if tensor in wiring.read]:
         shapes = " ".join(f"--shape {shlex.quote(f'{name}=NxCxHxW')}" for name in after)
         ways.append(f"start after it with --inputs {shlex.quote(','.join(after))} {shapes}")
     if not ways:

@@ -10,6 +10,7 @@ from seamwise.caffe.layers.windows import Window, read_window
 from seamwise.caffe.sizes import described, product
 from seamwise.errors import SeamwiseError
 
+_DEPTHWISE = ("ConvolutionDepthwise", "ConvolutionDepthWise", "DepthwiseConvolution")
 _MOST_IM2COL_WEIGHTS = 1 << 24
 
 
@@ -39,7 +40,7 @@ def _attributes(window: Window, group: int) -> dict[str, object]:
     }
 
 
-@layer_type("Convolution", "ConvolutionDepthwise", "DepthwiseConvolution", bottoms=(1, MANY))
+@layer_type("Convolution", *_DEPTHWISE, bottoms=(1, MANY))
 def convolution(net: Context, *bottoms: Blob) -> list[Blob]:
     settings = net.settings.convolution_param
     window, channels = _window_and_channels(net, bottoms)

@@ -29,6 +29,8 @@ def upsample(net: Context, x: Blob, mask: Blob | None = None) -> Blob:
     if mask is None:
         if any(trims + given):
             raise SeamwiseError("upsample_h, upsample_w and pad_out need a mask as second bottom")
+        if not (settings.HasField("scale") or (settings.scale_h and settings.scale_w)):
+            raise SeamwiseError("give upsample_param a scale; forks disagree on its default")
         nearest = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         value = net.op("Resize", x.value, None, [1.0, 1.0, *scales], mode="nearest", **nearest)
         return Blob(value, (*x.shape[:2], *sizes))

@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from seamwise.caffe.context import MANY, Blob, Context, layer_type
+from seamwise.caffe.inputs import listed_shape
 from seamwise.caffe.layers.windows import MAX_EXTENT
 from seamwise.caffe.schema import Message
 from seamwise.caffe.sizes import Free, Size, Sizes, described, differ, excess, known, product
@@ -26,6 +27,18 @@ def _axis(x: Blob, settings: Message, v1_name: str) -> int:
 @layer_type("Split")
 def split(net: Context, x: Blob) -> list[Blob]:
     return [x] * len(net.settings.top)
+
+
+@layer_type("DummyData", bottoms=(0, 0))
+def dummy_data(net: Context) -> list[Blob]:
+    fillers, tops = net.settings.dummy_data_param.data_filler, []
+    if any(filler.type != "constant" for filler in fillers):
+        raise SeamwiseError("its values are random; give them as an input with --inputs")
+    for index in range(len(net.settings.top)):
+        shape = tuple(size or 0 for size in listed_shape(net.layer, index))
+        value = fillers[index % len(fillers)].value if fillers else 0.0
+        tops.append(Blob(net.op("Expand", value, np.array(shape, np.int64)), shape))
+    return tops
 
 
 @layer_type("Silence", bottoms=(1, MANY))

@@ -2,7 +2,7 @@
 
 1. Mul, Add or BatchNormalization by constants, as the only reader of a Conv or ConvTranspose,
    goes into that node's weight and bias.
-2. A Mul by constants that only Conv nodes read goes into their weights.
+2. A Mul by constants whose values only Conv nodes read goes into their weights.
 3. Left alone: a shift before a convolution, which the zeros of its padding would not receive.
 """
 
@@ -55,14 +55,17 @@ def _fold_into_readers(build: GraphBuilder, product: ir.Node) -> None:
         return
     changes = []
     for reader, position in output.uses():
+        if reader.op_type == "Shape":
+            continue
         if position or (weights := weights_of(reader, "Conv")) is None:
             return
         weight, bias = weights
         if (step := _affine(product, weight.ndim, weight.shape[1] * group_of(reader))) is None:
             return
         changes.append((reader, _scaled(weight, step[0], group_of(reader), axis=1), bias))
-    for reader, weight, bias in changes:
+    for reader in output.consumers():
         reader.replace_input_with(0, source)
+    for reader, weight, bias in changes:
         set_weights(build, reader, weight, bias)
 
 

@@ -73,7 +73,7 @@ def _passed_on(node: ir.Node, inputs: list[ir.Value], known: dict[ir.Value, Arra
         return None
     if node.op_type == "Concat" and node.attributes.get_int("axis") == 1:
         return np.concatenate(layouts)
-    return layouts[0] if node.op_type == "Add" and np.array_equal(*layouts) else None
+    return layouts[0] if node.op_type == "Add" and np.array_equal(layouts[0], layouts[1]) else None
 
 
 def _pad_weights(
