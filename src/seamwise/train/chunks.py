@@ -1,0 +1,133 @@
+"""Utterances cut into chunks of one size, each with the context that a network needs."""
+
+from collections.abc import Sequence
+from math import lcm
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from seamwise.errors import SeamwiseError
+from seamwise.train.padded.stack import Context
+from seamwise.train.utterances import Expected, Tables, Utterance, read_utterances
+
+IGNORED = -100  # The label that PyTorch's losses skip.
+Chunk = dict[str, Tensor]
+
+
+class ChunkDataset(Dataset[Chunk]):
+    """Chunks of Kaldi features with their frame labels, for a `DataLoader`.
+
+    >>> chunks = ChunkDataset("scp:feats.scp", "ark:pdfs.ark", stack.context, frames=50)
+    >>> for batch in DataLoader(chunks, batch_size=32, shuffle=True):
+    ...     scores = stack(batch["input"], batch["length"], batch["start"])
+    ...     loss = cross_entropy(scores.transpose(1, 2), batch["targets"])
+
+    A chunk gives `frames` output frames. Its `input` begins `context.left` frames before input
+    frame `start`, and repeats the first or last frame beyond the utterance's `length`. The last
+    chunk moves back to end with its utterance. Every frame is labelled in exactly one chunk; the
+    other `targets` are -100, which PyTorch's losses skip. With `ivectors`, there is an `ivector`.
+
+    Chunks start at multiples of `modulus` input frames. With `ivector_period`, `ivectors` are
+    online ones. `classes` bounds the labels. `skip_missing` leaves out utterances that lack
+    labels or i-vectors, and `allow_pipes` runs the commands in an .scp file.
+    """
+
+    def __init__(
+        self,
+        feats: str,
+        targets: str,
+        context: Context,
+        frames: int,
+        *,
+        modulus: int = 1,
+        ivectors: str | None = None,
+        ivector_period: int | None = None,
+        classes: int | None = None,
+        skip_missing: bool = False,
+        allow_pipes: bool = False,
+    ) -> None:
+        cutter = Cutter(context, frames, modulus)
+        tables = Tables(feats, targets, ivectors, ivector_period, None, skip_missing, allow_pipes)
+        self._chunks = Chunks(read_utterances(tables, Expected(context.stride, classes)), cutter)
+
+    def __len__(self) -> int:
+        return len(self._chunks)
+
+    def __getitem__(self, index: int) -> Chunk:
+        return self._chunks[index]
+
+
+class Cutter:
+    """Where chunks lie, in output frames.
+
+    A chunk labels `frames` frames, and computes `margins` more before and after them. Those are
+    for networks whose optional inputs or recurrences make a chunk's borders differ from the rest.
+    A chunk stays inside its utterance where it can, so that those borders are the true ends.
+    """
+
+    def __init__(
+        self, context: Context, frames: int, modulus: int = 1, margins: tuple[int, int] = (0, 0)
+    ) -> None:
+        if min(frames, modulus) < 1:
+            raise SeamwiseError("frames and modulus must be at least 1")
+        self.context = context
+        self._period = period = lcm(modulus, context.stride) // context.stride
+        self._labelled, self._before = (
+            -(-count // period) * period for count in (frames, margins[0])
+        )
+        self.width = self._before + self._labelled + margins[1]
+
+    def places(self, output_frames: int) -> list[tuple[int, int, int]]:
+        """For each chunk: its first frame, and the start and end of those that it labels."""
+        last_start = max(-((self.width - output_frames) // self._period) * self._period, 0)
+        labelled: dict[int, tuple[int, int]] = {}
+        for start in range(0, output_frames, self._labelled):
+            first = min(max(start - self._before, 0), last_start)
+            end = min(start + self._labelled, output_frames)
+            labelled[first] = (labelled[first][0] if first in labelled else start, end)
+        return [(first, start, end) for first, (start, end) in labelled.items()]
+
+    def cut(self, utterance: Utterance, first: int, width: int, labelled: slice) -> Chunk:
+        context, length = self.context, len(utterance.features)
+        start = first * context.stride
+        times = start - context.left + np.arange(context.input_frames(width))
+        targets = np.full(width, IGNORED, np.int64)
+        targets[labelled.start - first : labelled.stop - first] = utterance.labels[labelled]
+        chunk = {
+            "input": torch.from_numpy(utterance.features.take(times, 0, mode="clip")),
+            "targets": torch.from_numpy(targets),
+            "start": torch.tensor(start),
+            "length": torch.tensor(length),
+        }
+        # As in Kaldi, a chunk has the one i-vector of its middle.
+        last = (min(first + width, len(utterance.labels)) - 1) * context.stride
+        if (ivector := utterance.ivector_at((start + last) // 2)) is not None:
+            chunk["ivector"] = torch.tensor(ivector)
+        return chunk
+
+    def whole(self, utterance: Utterance) -> Chunk:
+        return self.cut(utterance, 0, len(utterance.labels), slice(0, len(utterance.labels)))
+
+
+class Chunks:
+    """Every chunk of some utterances. Each is cut when it is asked for."""
+
+    def __init__(self, utterances: Sequence[Utterance], cutter: Cutter) -> None:
+        self._utterances, self._cutter = utterances, cutter
+        rows = (
+            (number, *place)
+            for number, utterance in enumerate(utterances)
+            for place in cutter.places(len(utterance.labels))
+        )
+        self._places = np.fromiter(rows, np.dtype((np.int32, 4)))
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: int) -> Chunk:
+        number, first, start, end = self._places[index].tolist()
+        return self._cutter.cut(
+            self._utterances[number], first, self._cutter.width, slice(start, end)
+        )

@@ -1,0 +1,242 @@
+"""Frame-level cross-entropy training of an nnet3 model."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.data import default_collate
+
+from seamwise.errors import SeamwiseError, located
+from seamwise.kaldi.source import Nnet3Source
+from seamwise.progress import with_progress
+from seamwise.train import nnet3
+from seamwise.train.chunks import IGNORED, Chunk, Chunks, Cutter
+from seamwise.train.loop import Fingerprint, Loop, Team, fingerprint
+from seamwise.train.module import ImportedModule
+from seamwise.train.utterances import Tables, Utterance, digest, read_utterances
+
+logger = logging.getLogger(__name__)
+
+MAX_GRADIENT_NORM = 5.0
+WARM_UP_SHARE = 0.05
+STATISTICS_BATCHES = 20
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The command's options that decide the result. None is chosen from the model or the data."""
+
+    epochs: int
+    learning_rate: float
+    batch_size: int
+    chunk: int | None
+    extra_left_context: int | None
+    extra_right_context: int | None
+    freeze: Sequence[str]
+    hold_out: int | None
+    seed: int
+
+
+@dataclass(frozen=True)
+class Score:
+    loss: float
+    accuracy: float
+    frames: int
+
+    def __str__(self) -> str:
+        return f"validation loss {self.loss:.4f}, frame accuracy {self.accuracy:.2%}"
+
+
+def finetune(
+    team: Team,
+    source: Nnet3Source,
+    tables: Tables,
+    valid_tables: Tables | None,
+    recipe: Recipe,
+    output: Path,
+    save_updates: int | None = None,
+) -> Score | None:
+    """Train, write `output`, and return the last score on the validation set, if there is one."""
+    with located(source.path):
+        expected = nnet3.expected_data(source, has_ivectors=tables.ivectors is not None)
+        module = ImportedModule(source, source.core_graph()).to(team.device).train()
+        _freeze(module, recipe.freeze, nnet3.fixed_components(source))
+    nnet3.warn_if_chain(source)
+    train = read_utterances(tables, expected)
+    if valid_tables:
+        valid = read_utterances(valid_tables, expected)
+    else:
+        train, valid = _hold_out(train, recipe.hold_out)
+    extras = recipe.extra_left_context, recipe.extra_right_context
+    cutter = nnet3.cutter_for(source, train, recipe.chunk, extras)
+    settings = {f"--{name.replace('_', '-')}": value for name, value in asdict(recipe).items()}
+    settings |= {
+        "the model": fingerprint(source.path),
+        "the training data": Fingerprint(digest(train)),
+        "--subsampling": source.window.subsampling,
+        "--output-node": source.steps.outputs[0],
+    }
+    trained = [parameter for parameter in module.parameters() if parameter.requires_grad]
+    loop = Loop(
+        team,
+        module,
+        torch.optim.Adam(trained),
+        checkpoint=output.with_name(f"{output.name}.checkpoint"),
+        settings=settings,
+        seed=recipe.seed,
+        max_gradient_norm=MAX_GRADIENT_NORM,
+        save_updates=save_updates,
+    )
+    run = _Run(loop, module, source, recipe, cutter, Chunks(train, cutter), valid)
+    logger.info(
+        "training %d weights on %d utterances, in %d chunks; validating on %d",
+        *(sum(map(torch.numel, trained)), len(train), len(run.chunks), len(valid)),
+    )
+    score = run.train()
+
+    def finish() -> None:
+        module.save(output)
+        loop.checkpoint.unlink(missing_ok=True)
+
+    team.on_main(finish)
+    return score
+
+
+def _freeze(module: ImportedModule, patterns: Sequence[str], fixed: Sequence[str]) -> None:
+    """A name stands for everything under it: tdnn1 covers tdnn1.affine and tdnn1.batchnorm."""
+    layers = {name: layer for name, layer in module.named_modules() if name}
+    for name in layers.keys() & fixed:
+        for parameter in layers[name].parameters(recurse=False):
+            parameter.requires_grad_(False)
+    for pattern in patterns:
+        if not (names := [name for name in layers if fnmatchcase(name, pattern)]):
+            known = ", ".join(name for name in layers if "." not in name)
+            raise SeamwiseError(f"--freeze {pattern} matches no layer; layers: {known}")
+        for name in names:
+            layers[name].requires_grad_(False).eval()
+    if not any(parameter.requires_grad for parameter in module.parameters()):
+        raise SeamwiseError("no weight is left to train")
+
+
+def _hold_out(
+    everything: list[Utterance], count: int | None
+) -> tuple[list[Utterance], list[Utterance]]:
+    """The same utterances for every seed, so that runs can be compared."""
+    count = min(len(everything) // 20, 300) if count is None else count
+    if count >= len(everything):
+        raise SeamwiseError(f"--hold-out {count} leaves none of {len(everything)} utterances")
+    held = set(np.random.default_rng(0).permutation(len(everything))[:count].tolist())
+    return [u for k, u in enumerate(everything) if k not in held], [
+        everything[k] for k in sorted(held)
+    ]
+
+
+@dataclass
+class _Run:
+    loop: Loop
+    module: ImportedModule
+    source: Nnet3Source
+    recipe: Recipe
+    cutter: Cutter
+    chunks: Chunks
+    valid: Sequence[Utterance]
+
+    @property
+    def updates_per_epoch(self) -> int:
+        return -(-len(self.chunks) // (self.recipe.batch_size * self.loop.team.size))
+
+    def train(self) -> Score | None:
+        loop, score = self.loop, None
+        position = loop.resume() or {"epoch": 0, "batch": 0, "loss": 0.0, "frames": 0}
+        if not loop.updates and not nnet3.lacks_statistics(self.source) and self.valid:
+            logger.info("before training: %s", self._validate())
+        with loop.stoppable():
+            for epoch in range(position["epoch"], self.recipe.epochs):
+                self._epoch(epoch, position)
+                # Running averages lag behind the weights, and in a new model start from nothing.
+                self.module._measure_statistics(self._feeds(batch) for batch in self._sample())
+                score = self._validate() if self.valid else None
+                summary = f"training loss {position['loss'] / position['frames']:.4f}"
+                summary += f", {score}" if score else ""
+                logger.info("epoch %d of %d: %s", epoch + 1, self.recipe.epochs, summary)
+                if epoch + 1 < self.recipe.epochs:
+                    position = {"epoch": epoch + 1, "batch": 0, "loss": 0.0, "frames": 0}
+                    loop.save(position)
+        return score
+
+    def _epoch(self, epoch: int, position: dict[str, Any]) -> None:
+        loop, team = self.loop, self.loop.team
+        order = np.random.default_rng([self.recipe.seed, epoch]).permutation(len(self.chunks))
+        # Equal shares, because a last batch of one or two chunks would upset batch norm.
+        remaining = np.array_split(order, self.updates_per_epoch)[position["batch"] :]
+        for numbers in with_progress(remaining, f"epoch {epoch + 1}", len(remaining)):
+            own = numbers[team.rank :: team.size]
+            batch = self._batch(own if len(own) else numbers[:1])
+            if not len(own):  # Every process must take part in every update.
+                batch["targets"].fill_(IGNORED)
+            count = int((batch["targets"] != IGNORED).sum())
+            loss, frames = loop.update(
+                [batch], self._summed_loss, count=count, learning_rate=self._learning_rate()
+            )
+            position["batch"] += 1
+            position["loss"] += loss
+            position["frames"] += frames
+            loop.save_if_due(lambda: position)
+
+    def _learning_rate(self) -> float:
+        """A short rise, and then half a cosine down to 0."""
+        total, done = self.recipe.epochs * self.updates_per_epoch, self.loop.updates
+        rise = min((done + 1) / (WARM_UP_SHARE * total), 1)
+        return self.recipe.learning_rate * rise * (1 + math.cos(math.pi * done / total)) / 2
+
+    def _batch(self, numbers: Any) -> Chunk:
+        batch: Chunk = default_collate([self.chunks[number] for number in numbers])
+        return batch
+
+    def _sample(self) -> Iterator[Chunk]:
+        """The same batches in every process, so that all get the same statistics."""
+        size = self.recipe.batch_size
+        numbers = np.random.default_rng(0).permutation(len(self.chunks))[
+            : size * STATISTICS_BATCHES
+        ]
+        return map(self._batch, np.array_split(numbers, -(-len(numbers) // size)))
+
+    def _feeds(self, batch: Chunk) -> Chunk:
+        features, *others = self.source.steps.inputs
+        return {features: batch["input"]} | {name: batch["ivector"] for name in others}
+
+    def _scores(self, model: nn.Module, batch: Chunk) -> tuple[Tensor, Tensor]:
+        """A row of log-probabilities, up to a constant, and a label for each frame."""
+        [scores] = model(self._feeds(batch)).values()
+        if nnet3.gives_probabilities(self.source):
+            scores = scores.log()
+        return scores.flatten(0, 1), batch["targets"].to(scores.device).flatten()
+
+    def _summed_loss(self, model: nn.Module, batch: Chunk) -> Tensor:
+        return functional.cross_entropy(*self._scores(model, batch), reduction="sum")
+
+    @torch.no_grad()
+    def _validate(self) -> Score:
+        """On whole utterances, so that this is what Kaldi computes in one chunk."""
+        team, loss, right, frames = self.loop.team, 0.0, 0, 0
+        modes = {layer: layer.training for layer in self.module.modules()}
+        self.module.eval()
+        for utterance in self.valid[team.rank :: team.size]:
+            scores, labels = self._scores(
+                self.module, default_collate([self.cutter.whole(utterance)])
+            )
+            loss += float(functional.cross_entropy(scores, labels, reduction="sum"))
+            right += int((scores.argmax(1) == labels).sum())
+            frames += len(labels)
+        for layer, training in modes.items():
+            layer.training = training
+        all_loss, all_right, all_frames = team.sum([loss, right, frames])
+        return Score(all_loss / all_frames, all_right / all_frames, int(all_frames))

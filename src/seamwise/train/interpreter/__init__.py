@@ -1,0 +1,1 @@
+"""ONNX graphs run by PyTorch, for the operators that the Kaldi and Caffe importers emit."""

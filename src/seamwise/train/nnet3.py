@@ -1,0 +1,93 @@
+"""What fine-tuning needs to know about an nnet3 model."""
+
+import logging
+from collections.abc import Sequence
+
+import numpy as np
+
+from seamwise.errors import SeamwiseError
+from seamwise.kaldi.lowering.plan import Plan, Window
+from seamwise.kaldi.nnet.steps import IVECTOR
+from seamwise.kaldi.source import Nnet3Source
+from seamwise.train.chunks import Cutter
+from seamwise.train.padded.stack import Context
+from seamwise.train.utterances import Expected, Utterance
+
+logger = logging.getLogger(__name__)
+
+# In input frames. Kaldi's recipes give an LSTM 40 frames to settle in.
+MOST_EXTRA_CONTEXT = 40
+SHORTEST_CHUNK, LONGEST_CHUNK = 16, 150
+
+
+def expected_data(source: Nnet3Source, *, has_ivectors: bool) -> Expected:
+    steps = source.steps
+    features, *others = steps.inputs
+    if len(steps.outputs) > 1:
+        raise SeamwiseError(f"choose one of {', '.join(steps.outputs)} with --output-node")
+    if set(others) - {IVECTOR}:
+        raise SeamwiseError(
+            f"takes {', '.join(steps.inputs)}; only features and i-vectors can be fed"
+        )
+    if others and not has_ivectors:
+        raise SeamwiseError("takes i-vectors; give --ivectors or --online-ivectors")
+    if has_ivectors and not others:
+        raise SeamwiseError("takes no i-vectors")
+    return Expected(
+        subsampling=source.window.subsampling,
+        classes=steps.dims[steps.outputs[0]],
+        dim=steps.dims[features],
+        ivector_dim=steps.dims[IVECTOR] if others else None,
+    )
+
+
+def warn_if_chain(source: Nnet3Source) -> None:
+    network = source.network
+    if (network.transitions and network.transitions.is_chain) or "output-xent" in network.nodes:
+        logger.warning(
+            "%s is a chain model. finetune uses cross-entropy, not LF-MMI, so the result will "
+            "probably decode worse; adapt it with Kaldi's chain training instead",
+            source.path,
+        )
+
+
+def fixed_components(source: Nnet3Source) -> list[str]:
+    return [name for name, part in source.network.parts() if not part.get("LearningRateFactor", 1)]
+
+
+def lacks_statistics(source: Nnet3Source) -> bool:
+    return any(part.kind == "BatchNorm" and not part["Count"] for _, part in source.network.parts())
+
+
+def gives_probabilities(source: Nnet3Source) -> bool:
+    steps = source.steps
+    last = steps.by_name[steps.outputs[0]].sources()
+    return all(steps.by_name[name].kind == "Softmax" for name in last)
+
+
+def cutter_for(
+    source: Nnet3Source,
+    utterances: Sequence[Utterance],
+    chunk: int | None,
+    extras: tuple[int | None, int | None],
+) -> Cutter:
+    """`chunk` and `extras` count input frames, and None chooses."""
+    window, stride = source.window, source.window.subsampling
+    left, right = (
+        -(-(reach if given is None else given) // stride)
+        for given, reach in zip(extras, _optional_reach(source), strict=True)
+    )
+    if chunk is None:  # A size that nine utterances in ten can fill.
+        short = int(np.quantile([len(utterance.features) for utterance in utterances], 0.1))
+        chunk = min(max(short - (left + right) * stride, SHORTEST_CHUNK), LONGEST_CHUNK)
+    context = Context(window.left, window.right, stride)
+    return Cutter(context, -(-chunk // stride), source.steps.modulus, (left, right))
+
+
+def _optional_reach(source: Nnet3Source) -> tuple[int, int]:
+    """How many more input frames the network would read on each side, if it had them."""
+    own, most = source.window, MOST_EXTRA_CONTEXT
+    wide = Plan(source.steps, Window(own.left + most, own.right + most, own.subsampling))
+    span = wide.spans[source.steps.inputs[0]]
+    left, right = -span.first - own.left, span.last - own.right
+    return (max(left, 0), max(right, 0)) if source.plan.causes else (0, 0)

@@ -1,0 +1,180 @@
+"""Features, labels and i-vectors read from Kaldi's tables, and checked against each other."""
+
+import hashlib
+import logging
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seamwise.errors import SeamwiseError
+from seamwise.kaldi.io.reader import Reader
+from seamwise.kaldi.io.tables import read_labels, read_table, read_words
+from seamwise.progress import with_progress
+
+logger = logging.getLogger(__name__)
+
+Floats = NDArray[np.float32]
+Entry = TypeVar("Entry")
+MOST_PROBLEMS_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Rspecifiers. With a `period`, i-vectors are online: one for every so many frames."""
+
+    feats: str
+    targets: str
+    ivectors: str | None = None
+    period: int | None = None
+    utt2spk: str | None = None
+    skip_missing: bool = False
+    allow_pipes: bool = False
+    shares_targets: bool = False  # With other features, so that unused labels are no surprise.
+
+
+@dataclass(frozen=True)
+class Expected:
+    """What the model takes and gives. None is anything, so long as all utterances agree."""
+
+    subsampling: int = 1
+    classes: int | None = None
+    dim: int | None = None
+    ivector_dim: int | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Utterance:
+    """`labels` has one entry for each output frame, and `ivectors` at least one row."""
+
+    key: str
+    features: Floats
+    labels: NDArray[np.int32]
+    ivectors: Floats | None = None
+    period: int = 1
+
+    def ivector_at(self, input_frame: int) -> Floats | None:
+        if self.ivectors is None:
+            return None
+        row: Floats = self.ivectors[min(input_frame // self.period, len(self.ivectors) - 1)]
+        return row
+
+
+def read_utterances(tables: Tables, expected: Expected) -> list[Utterance]:
+    """The features go to a nameless temporary file, so a corpus may be larger than memory."""
+    targets, ivectors = dict(_entries(tables, tables.targets, read_labels)), _ivectors(tables)
+    kept, ends, missing, faults = [], [0], [], []
+    with tempfile.TemporaryFile() as store:
+        for key, features in with_progress(
+            _entries(tables, tables.feats, Reader.matrix), "reading"
+        ):
+            if (labels := targets.pop(key, None)) is None:
+                missing.append(f"{key}: has no labels in {tables.targets}")
+                continue
+            if tables.ivectors and key not in ivectors:
+                missing.append(f"{key}: has no i-vector in {tables.ivectors}")
+                continue
+            utterance = Utterance(key, features, labels, ivectors.get(key), tables.period or 1)
+            if fault := _fault(utterance, expected):
+                faults.append(f"{key}: {fault}")
+                continue
+            ivector_dim = None if utterance.ivectors is None else utterance.ivectors.shape[1]
+            expected = replace(expected, dim=features.shape[1], ivector_dim=ivector_dim)
+            if len(labels) == len(features):
+                labels = labels[:: expected.subsampling]
+            store.write(features.tobytes())
+            kept.append(replace(utterance, features=np.empty(0, np.float32), labels=labels))
+            ends.append(ends[-1] + len(features))
+        _report(tables, faults, missing, [] if tables.shares_targets else list(targets))
+        if not kept:
+            raise SeamwiseError(f"{tables.feats}: there is no utterance to use")
+        store.flush()
+        frames = np.asarray(np.memmap(store, np.float32, "r")).reshape(ends[-1], -1)
+    return [
+        replace(u, features=frames[a:b]) for u, (a, b) in zip(kept, pairwise(ends), strict=True)
+    ]
+
+
+def digest(utterances: Iterable[Utterance]) -> str:
+    """Of the data itself, whichever files or pipes it came from."""
+    total = hashlib.sha256()
+    for utterance in utterances:
+        total.update(f"{utterance.key} {utterance.period}".encode())
+        for array in (utterance.features, utterance.labels, utterance.ivectors):
+            total.update(b"" if array is None else array.tobytes())
+    return total.hexdigest()
+
+
+def _entries(
+    tables: Tables, rspecifier: str, read: Callable[[Reader], Entry]
+) -> Iterator[tuple[str, Entry]]:
+    seen = set()
+    for key, entry in read_table(rspecifier, read, allow_pipes=tables.allow_pipes):
+        if key in seen:
+            raise SeamwiseError(f"{rspecifier}: key {key} appears twice")
+        seen.add(key)
+        yield key, entry
+
+
+def _ivectors(tables: Tables) -> dict[str, Floats]:
+    if tables.ivectors is None:
+        return {}
+    entries = _entries(tables, tables.ivectors, Reader.matrix if tables.period else Reader.vector)
+    found = {key: np.atleast_2d(entry) for key, entry in entries}
+    if tables.utt2spk is None:
+        return found
+    speakers = {key: " ".join(words) for key, words in _entries(tables, tables.utt2spk, read_words)}
+    return {key: found[speaker] for key, speaker in speakers.items() if speaker in found}
+
+
+def _fault(utterance: Utterance, expected: Expected) -> str | None:
+    labels, (frames, dim) = utterance.labels, utterance.features.shape
+    outputs = -(-frames // expected.subsampling)
+    if not utterance.features.size:
+        return "has no frames"
+    if expected.dim not in (None, dim):
+        return f"its features have dimension {dim}, but {expected.dim} is needed"
+    if not np.isfinite(utterance.features).all():
+        return "its features hold NaN or infinity"
+    if len(labels) not in (frames, outputs):
+        subsampled = f", or {outputs} after subsampling" if outputs != frames else ""
+        return f"has {len(labels)} labels for {frames} frames{subsampled}"
+    if len(wrong := np.flatnonzero((labels < 0) | (labels >= (expected.classes or np.inf)))):
+        allowed = f"0 to {expected.classes - 1}" if expected.classes else "0 or more"
+        return (
+            f"label {labels[wrong[0]]} at frame {wrong[0]} is out of range; labels are pdf-ids "
+            f"({allowed}), as ali-to-pdf writes them"
+        )
+    return None if utterance.ivectors is None else _ivector_fault(utterance.ivectors, expected)
+
+
+def _ivector_fault(ivectors: Floats, expected: Expected) -> str | None:
+    if not ivectors.size or not np.isfinite(ivectors).all():
+        return "its i-vector is empty, or holds NaN or infinity"
+    if expected.ivector_dim not in (None, ivectors.shape[1]):
+        return (
+            f"its i-vector has dimension {ivectors.shape[1]}, but {expected.ivector_dim} is needed"
+        )
+    return None
+
+
+def _report(tables: Tables, faults: list[str], missing: list[str], unheard: list[str]) -> None:
+    if problems := faults + ([] if tables.skip_missing else missing):
+        advice = "\n--skip-missing leaves out those that lack labels or i-vectors"
+        raise SeamwiseError(
+            f"{tables.feats}: cannot use {_listed(problems)}"
+            f"{advice if len(problems) > len(faults) else ''}"
+        )
+    missing += [f"{key}: has labels, but no features" for key in unheard]
+    if missing:
+        logger.warning("%s: leaving out %s", tables.feats, _listed(missing))
+
+
+def _listed(problems: list[str]) -> str:
+    more = len(problems) - MOST_PROBLEMS_SHOWN
+    lines = problems[:MOST_PROBLEMS_SHOWN] + ([f"and {more} more"] if more > 0 else [])
+    return "\n  ".join([f"{len(problems)} utterance{'s' * (len(problems) > 1)}:", *lines])
