@@ -1,0 +1,5 @@
+"""From audio to the inputs and outputs of the network in a Vosk or Kaldi model folder."""
+
+from seamwise.audio.interface import FeatureStream, Stream, features, run
+
+__all__ = ["FeatureStream", "Stream", "features", "run"]

@@ -1,0 +1,86 @@
+"""Everything between audio and a network's inputs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from seamwise.audio.cmvn import Cmvn, CmvnStream
+from seamwise.audio.extractor import Extractor
+from seamwise.audio.folder import Folder
+from seamwise.audio.samples import SampleStream
+from seamwise.audio.spectra import Spectra
+from seamwise.errors import SeamwiseError
+from seamwise.runtime.session import Arrays
+
+# Long pushes are worked through in pieces, which bounds the scratch memory.
+PIECE_SECONDS = 8
+
+
+class TooShortError(SeamwiseError):
+    """The audio holds no whole frame."""
+
+
+class FrontEnd:
+    """A folder's feature settings and extractor, checked against its network's input sizes."""
+
+    def __init__(self, folder: Folder, input_dim: int, ivector_dim: int | None) -> None:
+        files = folder.features()
+        self.spectra = Spectra(files.kind, files.config)
+        if self.spectra.dim != input_dim:
+            is_pitch = input_dim - self.spectra.dim == 3
+            raise SeamwiseError(
+                f"{files.config or 'the default feature settings'}: gives {self.spectra.dim} "
+                f"features a frame, but the network takes {input_dim}"
+                + ("; it may want pitch features, which Seamwise does not compute" * is_pitch)
+            )
+        self.cmvn = files.cmvn_stats and Cmvn(files.cmvn_stats, files.cmvn_config, input_dim)
+        self.extractor = Extractor(folder.ivectors(), input_dim) if ivector_dim else None
+        if self.extractor and self.extractor.dim != ivector_dim:
+            raise SeamwiseError(
+                f"the i-vector extractor gives {self.extractor.dim} dimensions, "
+                f"but {folder.network} takes {ivector_dim}"
+            )
+
+
+class FrontEndStream:
+    """Samples in; `input` [frames, dim] and perhaps `ivector` [rows, dim] out."""
+
+    def __init__(self, front_end: FrontEnd, rate: float | None, dither: float | None) -> None:
+        spectra = front_end.spectra
+        self._rate = spectra.sample_rate if rate is None else rate
+        dither = spectra.dither if dither is None else dither
+        self._samples = SampleStream(self._rate, spectra.sample_rate, dither)
+        self._spectra = spectra.open()
+        self._cmvn = CmvnStream(front_end.cmvn) if front_end.cmvn else None
+        self._ivectors = None
+        if front_end.extractor:
+            from seamwise.audio.ivectors import IvectorStream  # Numba is slow to import.
+
+            self._ivectors = IvectorStream(front_end.extractor)
+        self._sample_count = self._frame_count = 0
+
+    def push(self, samples: Any) -> Iterator[Arrays]:
+        """At least one piece, which may be empty."""
+        checked, step = self._samples.checked(samples), int(PIECE_SECONDS * self._rate)
+        self._sample_count += len(checked)
+        for start in range(0, max(len(checked), 1), step):
+            yield self._piece(checked[start : start + step], last=False)
+
+    def finish(self) -> Arrays:
+        return self._piece(np.zeros(0, np.float32), last=True)
+
+    def require_a_frame(self) -> None:
+        if not self._sample_count:
+            raise TooShortError("the audio is empty: it holds no samples")
+        if not self._frame_count:
+            milliseconds = 1000 * self._sample_count / self._rate
+            raise TooShortError(f"the audio lasts {milliseconds:.3g} ms, less than one frame")
+
+    def _piece(self, samples: Any, last: bool) -> Arrays:
+        frames = self._spectra.push(self._samples.push(samples, last), last)
+        self._frame_count += len(frames)
+        piece = {"input": self._cmvn.push(frames) if self._cmvn else frames}
+        if self._ivectors:
+            piece["ivector"] = self._ivectors.push(frames, last)
+        return piece

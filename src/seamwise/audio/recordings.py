@@ -1,0 +1,122 @@
+"""Finding recordings, in a file, a folder or a wav.scp, and reading them in blocks."""
+
+import io
+import logging
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO
+
+import soundfile
+
+from seamwise.errors import SeamwiseError
+from seamwise.kaldi.io.reader import Floats
+from seamwise.kaldi.io.streams import is_command, split_offset
+from seamwise.kaldi.io.tables import script_lines
+
+logger = logging.getLogger(__name__)
+
+SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aiff", ".sph")
+_SCRIPT_SPECIFIER = re.compile(r"(?:[a-z]+,)*scp(?:,[a-z]+)*:(.*)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Recording:
+    """`location` is a file (a Path), or what a wav.scp's line holds. `place` is for messages."""
+
+    key: str
+    place: str
+    location: Path | str
+
+    @classmethod
+    def of_file(cls, path: Path) -> "Recording":
+        return cls("_".join(path.stem.split()) or "_", str(path), path)
+
+
+def find_recordings(data: str, allow_pipes: bool) -> Recording | list[Recording]:
+    """One recording for an audio file; a list for a folder or a script file."""
+    path, specifier = Path(data), _SCRIPT_SPECIFIER.fullmatch(data)
+    if specifier or path.suffix.lower() == ".scp":
+        lines = script_lines(specifier[1] if specifier else data, allow_pipes)
+        recordings = [Recording(*line) for line in lines]
+    elif path.is_dir():
+        files = (file for file in path.iterdir() if file.suffix.lower() in SUFFIXES)
+        recordings = [Recording.of_file(file) for file in files if not file.name.startswith(".")]
+        recordings.sort(key=lambda recording: recording.key)
+    else:
+        return Recording.of_file(path)
+    if not recordings:
+        raise SeamwiseError(f"{data}: holds no recordings, such as .wav or .flac files")
+    places: dict[str, str] = {}
+    for recording in recordings:
+        if (other := places.setdefault(recording.key, recording.place)) != recording.place:
+            raise SeamwiseError(f"{recording.place}: has the same key as {other}")
+    return recordings
+
+
+class Sound:
+    """One channel of an open recording."""
+
+    def __init__(self, file: soundfile.SoundFile, channel: int) -> None:
+        self.rate: int = file.samplerate
+        self._file, self._channel = file, channel
+
+    def blocks(self, seconds: float) -> Iterator[Floats]:
+        size = min(max(round(seconds * self.rate), 1), (1 << 24) // self._file.channels)
+        while len(block := self._file.read(size, "float32", always_2d=True)):
+            yield block[:, self._channel]
+
+
+@contextmanager
+def open_sound(recording: Recording, channel: int | None) -> Iterator[Sound]:
+    """Without a `channel`, the first is used, as in Kaldi."""
+    try:
+        with _open_bytes(recording.location) as data, soundfile.SoundFile(data) as file:
+            if channel is None and file.channels > 1:
+                logger.warning(
+                    "%s: has %d channels; only the first is used", recording.place, file.channels
+                )
+            if not 0 <= (channel or 0) < file.channels:
+                raise SeamwiseError(
+                    f"there is no channel {channel}: the audio has {file.channels}, counted from 0"
+                )
+            yield Sound(file, channel or 0)
+    except soundfile.LibsndfileError as error:
+        cause = error.error_string.removeprefix("Error : ").rstrip(".")
+        raise SeamwiseError(f"cannot be read as audio: {cause}") from None
+
+
+@contextmanager
+def _open_bytes(location: Path | str) -> Iterator[IO[bytes]]:
+    """The audio library must seek, so whatever comes through a pipe is stored first."""
+    if isinstance(location, str) and is_command(location):
+        command = location.rstrip()[:-1].strip()
+        with TemporaryFile() as stored:
+            if status := subprocess.call(command, shell=True, stdout=stored):
+                raise SeamwiseError(f"the command {command!r} failed ({status})")
+            yield _rewound(stored)
+        return
+    name, offset = split_offset(location) if isinstance(location, str) else (location, None)
+    try:
+        file = Path(name).open("rb")  # noqa: SIM115
+    except OSError as error:
+        named = f"{name}: " if isinstance(location, str) else ""
+        raise SeamwiseError(f"{named}{error.strerror}") from None
+    with file:
+        if offset is not None:  # A WAV file inside a Kaldi archive; its header gives its length.
+            file.seek(offset)
+            header = file.read(8)
+            yield _rewound(io.BytesIO(header + file.read(int.from_bytes(header[4:], "little"))))
+        else:
+            yield _rewound(file if file.seekable() else io.BytesIO(file.read()))
+
+
+def _rewound(file: IO[bytes]) -> IO[bytes]:
+    if not file.seek(0, io.SEEK_END):
+        raise SeamwiseError("the file is empty")
+    file.seek(0)
+    return file

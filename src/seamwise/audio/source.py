@@ -1,0 +1,88 @@
+"""A model folder as a model: its network, with the folder's subsampling factor."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seamwise.audio.folder import open_folder
+from seamwise.audio.front_end import FrontEnd
+from seamwise.audio.network import FRAMES_PER_CHUNK, ChunkNetwork, NetworkStream
+from seamwise.errors import SeamwiseError
+from seamwise.kaldi.feeds import checked_feeds
+from seamwise.kaldi.nnet.steps import IVECTOR
+from seamwise.kaldi.source import Nnet3Source
+from seamwise.runtime.session import Arrays, Compute
+from seamwise.source import Options, Runner
+
+
+class FolderSource(Nnet3Source):
+    format = "nnet3 folder"
+
+    def __init__(self, path: Path, options: Options) -> None:
+        self.folder = open_folder(path)
+        subsampling = options.subsampling or self.folder.subsampling()
+        super().__init__(self.folder.network, replace(options, subsampling=subsampling))
+        self.path = path
+        self._networks: dict[Compute, ChunkNetwork] = {}
+
+    @cached_property
+    def front_end(self) -> FrontEnd:
+        inputs, dims = self.steps.inputs, self.steps.dims
+        if set(inputs) - {IVECTOR} != {"input"}:
+            raise SeamwiseError(
+                f"{self.path}: audio gives the inputs 'input' and 'ivector', "
+                f"but this network takes {', '.join(inputs)}"
+            )
+        return FrontEnd(self.folder, dims["input"], dims[IVECTOR] if IVECTOR in inputs else None)
+
+    @cached_property
+    def ivector_period(self) -> int:
+        is_used = IVECTOR in self.steps.inputs
+        return int(self.folder.ivectors().settings["ivector-period"]) if is_used else 1
+
+    def chunk_network(self, compute: Compute) -> ChunkNetwork:
+        if compute not in self._networks:
+            self._networks[compute] = ChunkNetwork.load(self, compute)
+        return self._networks[compute]
+
+    def runner(self, compute: Compute) -> Runner:
+        """Also takes what `seamwise features` writes, where `ivector` has a time axis."""
+        whole = super().runner(compute)
+
+        def run(feeds: Mapping[str, Any]) -> Arrays:
+            shape = np.shape(feeds.get(IVECTOR, ()))
+            if self.steps.inputs == ["input", IVECTOR] and len(shape) == 3 and shape[1] > 1:
+                return self._run_online(feeds, compute)
+            return whole(feeds)
+
+        return run
+
+    def _run_online(self, feeds: Mapping[str, Any], compute: Compute) -> Arrays:
+        ivectors = np.asarray(feeds[IVECTOR])
+        inputs = checked_feeds(self.steps, {**feeds, IVECTOR: ivectors[:, 0]})["input"]
+        expected = len(inputs), -(-inputs.shape[1] // self.ivector_period), ivectors.shape[2]
+        if ivectors.shape != expected:
+            raise SeamwiseError(
+                f"input 'ivector' needs one row, or one for every {self.ivector_period} frames: "
+                f"{list(expected)}, not {list(ivectors.shape)}"
+            )
+        network, period = self.chunk_network(compute), self.ivector_period
+        results = [
+            NetworkStream(network, period, FRAMES_PER_CHUNK).push({"input": x, IVECTOR: rows}, True)
+            for x, rows in zip(inputs, ivectors, strict=True)
+        ]
+        return {name: np.stack([result[name] for result in results]) for name in results[0]}
+
+    def properties(self) -> dict[str, Any]:
+        return {**super().properties(), "folder_layout": self.folder.layout}
+
+    def remarks(self) -> list[str]:
+        network = self.folder.network.relative_to(self.path)
+        return [
+            f"Model folder ({self.folder.layout}); its network is {network}.",
+            *super().remarks(),
+        ]
