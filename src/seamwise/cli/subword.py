@@ -134,7 +134,7 @@ def train(
     texts: tuple[Path, ...],
     output: Path,
     symbols: tuple[str, ...],
-    others: dict[str, str],
+    others: dict[str, Any],
     **settings: Any,
 ) -> None:
     """Train one SentencePiece model on all the texts."""

@@ -18,13 +18,20 @@ _PEOPLE = {
     "The painter": "Die Malerin",
     "Our neighbour": "Unser Nachbar",
     "A player": "Eine Spielerin",
+    "The house painter": "Der Maler",
+    "This player": "Dieser Spieler",
+    "This neighbour": "Diese Nachbarin",
 }
 _DEEDS = {
     "paints": "bemalt",
     "repaints": "übermalt",
     "opens": "öffnet",
     "unlocks": "entriegelt",
+    "unlocked": "entriegelte",
     "locks": "verriegelt",
+    "locked": "verriegelte",
+    "opened": "öffnete",
+    "painted": "bemalte",
     "overlooks": "übersieht",
 }
 _PLACES = {
@@ -34,8 +41,15 @@ _PLACES = {
     "summer": "Sommer",
     "workshop": "Werkstatt",
 }
-_THINGS = {"door": "die {}tür", "window": "das {}fenster", "cupboard": "den {}schrank"}
-_SENTENCE = "Die Malerin entriegelt das Gartenfenster."
+_THINGS = {
+    "door": "die {}tür",
+    "doors": "die {}türen",
+    "window": "das {}fenster",
+    "window sill": "die {}fensterbank",
+    "cupboard": "den {}schrank",
+    "cupboard door": "diese {}schranktür",
+}
+_SENTENCE = "Die Malerin entriegelt die Gartentür."
 
 
 def _pairs() -> list[tuple[str, str]]:
@@ -56,10 +70,10 @@ def show(folder: Path) -> None:
     model = train_model(
         texts, folder / "spm.model", 150, threads=1, character_coverage=1.0, hard_vocab_limit=False
     )
-    sampler = Sampler(model, alpha=0.2, seed=1)
+    sampler = Sampler(model, alpha=0.1, seed=1)
     click.echo(f"best path      {' '.join(Sampler(model).pieces([_SENTENCE])[0])}")
     for epoch in range(4):
         click.echo(f"epoch {epoch}        {' '.join(sampler.pieces([_SENTENCE], epoch)[0])}")
-    afresh = Sampler(model, alpha=0.2, seed=1)
+    afresh = Sampler(model, alpha=0.1, seed=1)
     click.echo(f"epoch 1 again  {' '.join(afresh.pieces([_SENTENCE], epoch=1)[0])}")
     click.echo(f"Try: seamwise subword stats {model} {texts[1]}")

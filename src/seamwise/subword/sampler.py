@@ -107,8 +107,8 @@ class Sampler:
         """
         epoch = whole_number("epoch", epoch)
         if isinstance(lines, Side):
-            return self._model.resolve(self._sample_side(lines, epoch, indices))
-        return self._model.resolve(self._sample_text(_as_list(lines), epoch, indices))
+            return self._sample_side(lines, epoch, indices)
+        return self._sample_text(_as_list(lines), epoch, indices, self._model.resolve)
 
     def pieces(
         self, lines: Iterable[str], epoch: int = 0, indices: ArrayLike | None = None
@@ -118,7 +118,7 @@ class Sampler:
         if not self._settings.samples:
             chunking.encode_lines(texts, _line_indices(indices, len(texts)))
             return list(self.processor.encode(texts, out_type=str, num_threads=self._threads))
-        tokens = self._sample_text(texts, epoch, indices)
+        tokens = self._sample_text(texts, epoch, indices, finish=lambda tokens: tokens)
         batch = self._model.resolve(tokens)
         names = self._model.names[batch.ids]
         if batch is not tokens and not len(self._model.byte_ids):
@@ -136,7 +136,13 @@ class Sampler:
         key_words = np.array([self.seed, self.stream, epoch], np.uint64)
         return partial(draw_tokens, self._model, self._settings, key_words)
 
-    def _sample_text(self, lines: list[str], epoch: int, indices: ArrayLike | None) -> Batch:
+    def _sample_text(
+        self,
+        lines: list[str],
+        epoch: int,
+        indices: ArrayLike | None,
+        finish: Callable[[Batch], Batch],
+    ) -> Batch:
         numbers, consume = _line_indices(indices, len(lines)), self._consumer(epoch)
 
         def sample_block(block: slice) -> Batch:
@@ -144,7 +150,10 @@ class Sampler:
                 chunking.encode_lines(lines[block], numbers[block])  # Refuses the same input.
                 return from_lists(self.processor.encode(lines[block], num_threads=1))
             with self._caches.borrow() as cache:
-                return chunking.from_text(self._model, cache, lines[block], numbers[block], consume)
+                drawn = chunking.from_text(
+                    self._model, cache, lines[block], numbers[block], consume
+                )
+            return finish(drawn)
 
         return self._in_blocks(len(lines), sample_block)
 
@@ -159,7 +168,8 @@ class Sampler:
 
         def sample_block(block: slice) -> Batch:
             with self._caches.borrow() as cache:
-                return chunking.from_store(side._stored, cache, numbers[block], consume)
+                drawn = chunking.from_store(side._stored, cache, numbers[block], consume)
+            return self._model.resolve(drawn)
 
         with located(side._folder):
             return self._in_blocks(len(numbers), sample_block)

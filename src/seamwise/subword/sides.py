@@ -33,7 +33,7 @@ def sampled_sides(corpus: Corpus, samplers: Samplers) -> list[SampledSide]:
     given = list(samplers) if isinstance(samplers, Sequence) else [samplers]
     each = one_for_each(corpus.sides, given, "sampler")
     if len(given) == 1 and (only := given[0]) is not None:
-        each = [only] + [only.with_stream(only.stream + side) for side in range(1, len(each))]
+        each[1:] = [only.with_stream(only.stream + side) for side in range(1, len(each))]
     streams = []
     for side, sampler in zip(corpus.sides, each, strict=True):
         if sampler is not None:

@@ -62,6 +62,8 @@ def train_model(
         for number, line in enumerate(_lines_with_text(paths))
         if number * taken % line_count < taken
     )
+    options.setdefault("num_threads", min(threads or os.cpu_count() or 1, 128))
+    options.setdefault("minloglevel", 2)
     trained = io.BytesIO()
     with atomic_file(output) as file:
         try:
@@ -70,8 +72,7 @@ def train_model(
                 model_writer=trained,
                 model_type=model_type,
                 vocab_size=whole_number("vocab_size", vocab_size, 1, 1 << 24),
-                **{"num_threads": min(threads or os.cpu_count() or 1, 128), "minloglevel": 2}
-                | options,
+                **options,
             )
         except (RuntimeError, OSError, TypeError, ValueError) as error:
             raise SeamwiseError(f"{names}: cannot train a model: {_explain(error)}") from None

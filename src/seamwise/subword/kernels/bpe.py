@@ -185,8 +185,8 @@ def _merge_from_heap(
         after[start], after[middle], before[end] = end, size, start
         if vocabulary.kinds[lattice.tokens[edge]] != UNUSED:
             ends[start], tokens[start] = end, lattice.tokens[edge]
-        _push_pair(vocabulary, lattice, after, np.int64(before[start]), heap)
-        _push_pair(vocabulary, lattice, after, np.int64(start), heap)
+        _push_pair(vocabulary, lattice, after, before[start], heap)
+        _push_pair(vocabulary, lattice, after, start, heap)
         if restore:
             coins = absorb(coins, 0)
             while dropped:

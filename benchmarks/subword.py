@@ -1,0 +1,256 @@
+"""The subword sampler beside SentencePiece's batch call.
+
+python -m benchmarks.subword [--quick] [multi30k japanese types threads memory long exact]
+
+`exact` times nothing and takes several minutes, so it runs only when named. It checks every line
+of the three corpora with each kind of model.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.measure import best_seconds, hardware, print_table
+from seamwise.subword import Sampler, prepare, read_lines, train_model
+from tests.places import CASES, ROOT
+
+TEXT = CASES / "text"
+# The model's type, our settings, and the ratios aimed at from strings and from a prepared corpus.
+METHODS = {
+    "whole lattice, alpha 0.1": ("unigram", {"alpha": 0.1}, "15x, 30x"),
+    "whole lattice, alpha 0.2": ("unigram", {"alpha": 0.2}, "15x, 30x"),
+    "nbest 64, alpha 0.1": ("unigram", {"alpha": 0.1, "nbest": 64}, "15x"),
+    "BPE-dropout 0.1": ("bpe", {"dropout": 0.1}, "5x"),
+}
+
+# Reports the growth of anonymous resident memory, which leaves out the mapped store.
+MEMORY_PROGRAM = """
+import re, sys
+from pathlib import Path
+from seamwise.subword import Corpus, Sampler
+
+def megabytes():
+    return int(re.search(r"RssAnon:\\s+(\\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+side = Corpus(sys.argv[2])[0]
+sampler = Sampler(sys.argv[1], alpha=0.1, cache_megabytes=float(sys.argv[3]))
+sampler.with_stream(1).sample(side, indices=range(100))  # Loads the kernels and the trie.
+before = peak = megabytes()
+for start in range(0, len(side), 1000):
+    sampler.sample(side, indices=range(start, min(start + 1000, len(side))))
+    peak = max(peak, megabytes())
+print([before, peak - before])
+"""
+
+
+class Bench:
+    def __init__(self, folder, quick):
+        self.folder, self.quick = folder, quick
+        self.rounds = 1 if quick else 3
+        self.model = cache(self._train)
+        self.type_count = 20_000 if quick else 1_000_000
+
+    def lines(self, name):
+        return list(read_lines(TEXT / name))[: 1500 if self.quick else None]
+
+    def write(self, name, lines):
+        path = self.folder / name
+        path.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8", newline="\n")
+        return path
+
+    def _train(self, corpus, model_type):
+        lines = [
+            line for text in sorted((TEXT / corpus).glob("train.*")) for line in self.lines(text)
+        ]
+        path = self.folder / f"{corpus}-{model_type}.model"
+        size = 1500 if self.quick else 8000
+        return train_model(self.write("joint", lines), path, size, model_type=model_type)
+
+    def prepared(self, lines, model):
+        return prepare(self.write("text", lines), model, self.folder / "prepared")
+
+    def many_types(self):
+        """Lines in which half the words are German, and the others each occur once."""
+        words = " ".join(self.lines("multi30k/train.de.gz")).split()
+        stems = np.array(sorted({word.lower() for word in words if word.isalpha()}), object)
+        chance = np.random.default_rng(0)
+        firsts, seconds = chance.choice(stems, (2, self.type_count * 11 // 10))
+        compounds = list(dict.fromkeys(firsts + seconds))[: self.type_count]
+        mixed = np.column_stack([compounds, chance.choice(np.array(words, object), len(compounds))])
+        mixed = mixed.ravel().tolist()
+        return [" ".join(mixed[at : at + 12]) for at in range(0, len(mixed), 12)]
+
+
+def sentencepiece_call(sampler, lines, settings, threads=1):
+    alpha = settings.get("alpha", settings.get("dropout"))
+    options = {"alpha": alpha, "nbest_size": settings.get("nbest", -1), "num_threads": threads}
+    return partial(sampler.processor.encode, lines, enable_sampling=True, **options)
+
+
+def compare(bench, lines, model, settings, rounds):
+    side = bench.prepared(lines, model)[0]
+    for_strings, for_store = Sampler(model, **settings), Sampler(model, **settings)
+    for_strings.sample(lines), for_store.sample(side)
+    seconds = best_seconds(
+        {
+            "theirs": sentencepiece_call(for_strings, lines, settings),
+            # Another stream starts with an empty cache.
+            "cold": lambda: for_strings.with_stream(1).sample(lines),
+            "lists": lambda: for_strings.sample(lines, 1).tolist(),
+            "strings": lambda: for_strings.sample(lines, 2),
+            "store": lambda: for_store.sample(side, 2),
+        },
+        rounds,
+    )
+    ratios = [seconds["theirs"] / seconds[name] for name in ("cold", "lists", "strings", "store")]
+    return [f"{len(lines) / seconds['theirs']:,.0f}", *(f"{ratio:.1f}x" for ratio in ratios)]
+
+
+COLUMNS = [
+    "method",
+    "SentencePiece, lines/s",
+    "cold, strings",
+    "warm, strings to lists",
+    "warm, strings",
+    "warm, prepared",
+]
+
+
+def multi30k(bench):
+    lines = bench.lines("multi30k/train.de.gz")
+    rows = [
+        [name, *compare(bench, lines, bench.model("multi30k", kind), settings, bench.rounds), aim]
+        for name, (kind, settings, aim) in METHODS.items()
+    ]
+    print_table("Subword sampling: Multi30k German, one thread", [*COLUMNS, "aim"], rows)
+
+
+def japanese(bench):
+    lines = bench.lines("tanaka-enja/train.ja.gz")
+    rows = [
+        [name, *compare(bench, lines, bench.model("tanaka-enja", kind), settings, bench.rounds)]
+        for name, (kind, settings, _) in METHODS.items()
+        if settings.get("alpha") != 0.2
+    ]
+    print_table("Subword sampling: Tanaka Japanese, without spaces, one thread", COLUMNS, rows)
+
+
+def types(bench):
+    lines = bench.many_types()
+    count = len(set(" ".join(lines).split()))
+    rows = [
+        [name, *compare(bench, lines, bench.model("multi30k", kind), settings, rounds=1)]
+        for name, (kind, settings, _) in METHODS.items()
+        if settings in ({"alpha": 0.1}, {"dropout": 0.1})
+    ]
+    title = f"Subword sampling: {count:,} word types, the default cache bound, one thread"
+    print_table(title, COLUMNS, rows)
+
+
+def threads(bench):
+    lines, rows = bench.lines("multi30k/train.de.gz") * 4, []
+    for name in ("whole lattice, alpha 0.1", "BPE-dropout 0.1"):
+        kind, settings, _ = METHODS[name]
+        model = bench.model("multi30k", kind)
+        one, two = (Sampler(model, threads=count, **settings) for count in (1, 2))
+        theirs = best_seconds({"two": sentencepiece_call(one, lines, settings, 2)}, rounds=1)["two"]
+        for origin, data in [("strings", lines), ("prepared", bench.prepared(lines, model)[0])]:
+            ours = best_seconds({1: partial(one.sample, data), 2: partial(two.sample, data)})
+            rows.append([name, origin, f"{ours[1] / ours[2]:.2f}x", f"{theirs / ours[2]:.1f}x"])
+    header = ["method", "from", "against our one thread", "against SentencePiece's two"]
+    print_table("Subword sampling: two threads", header, rows)
+
+
+def memory(bench):
+    model, german = bench.model("multi30k", "unigram"), bench.lines("multi30k/train.de.gz")
+    rows = []
+    for name, lines, bound in [
+        ("Multi30k", german, 32),
+        ("Multi30k ten times", german * 10, 32),
+        (f"{bench.type_count:,} word types", bench.many_types(), 32),
+    ]:
+        folder = bench.prepared(lines, model).folder
+        command = [sys.executable, "-c", MEMORY_PROGRAM, model, folder, str(bound)]
+        before, growth = json.loads(subprocess.check_output(command, cwd=ROOT))
+        stored = sum(path.stat().st_size for path in folder.iterdir()) / 2**20
+        rows.append([name, f"{stored:.0f}", f"{before:.0f}", f"{growth:.1f}", bound])
+    header = ["corpus", "mapped store", "process at the start", "peak growth", "cache bound"]
+    print_table("Subword sampling: resident memory over one epoch, MiB", header, rows)
+
+
+def long(bench):
+    size = 2**14 if bench.quick else 2**20
+    texts = {"words": " ".join(bench.lines("multi30k/train.de.gz")), "one chunk": "en" * size}
+    rows = []
+    for name, (kind, settings, _) in METHODS.items():
+        sampler = Sampler(bench.model("multi30k", kind), **settings)
+        for label, text in texts.items():
+            calls = {
+                part: lambda line=text[: size // part], by=sampler: by.with_stream(1).sample([line])
+                for part in (4, 1)
+            }
+            seconds = best_seconds(calls, bench.rounds)
+            rows.append(
+                [name, label, f"{seconds[1] * 1000:.0f}", f"{seconds[1] / seconds[4]:.1f}x"]
+            )
+    header = ["method", "line", "ms", "against a quarter of the line"]
+    print_table(f"Subword sampling: one line of {size:,} characters, cold", header, rows)
+
+
+def exact(bench):
+    from huggingface_hub import hf_hub_download
+
+    from tests.subword import reference
+    from tests.subword.every_line import faulty_lines
+
+    lines = [line for text in sorted(TEXT.glob("*/*.gz")) for line in bench.lines(text)]
+    lines = lines[:: 20 if bench.quick else 1]
+    text, rows = bench.write("mixed", lines), []
+    models = {
+        f"{kind}, {option}": partial(
+            train_model,
+            *(text, bench.folder / "option.model", 2000 if bench.quick else 8000),
+            model_type=kind,
+            max_lines=20_000,
+            threads=1,
+            **options,
+        )
+        for kind in ("unigram", "bpe")
+        for option, options in reference.TRAINER_OPTIONS.items()
+    }
+    for name, source in reference.PUBLISHED_MODELS.items():
+        models[name] = partial(hf_hub_download, *source)
+    for name, obtain in models.items():
+        rows.append([name, *map(len, faulty_lines(Path(obtain()), lines))])
+    header = ["model", "decode to other text", "miss the best score in the limit"]
+    print_table(f"Subword sampling: faults on {len(lines):,} lines", header, rows)
+
+
+SECTIONS = {each.__name__: each for each in (multi30k, japanese, types, threads, memory, long)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", default=list(SECTIONS))
+    parser.add_argument("--quick", action="store_true")
+    arguments = parser.parse_args()
+    known = SECTIONS | {"exact": exact}
+    if unknown := set(arguments.sections) - known.keys():
+        parser.error(f"no section {min(unknown)}; choose from {', '.join(known)}")
+    if not TEXT.is_dir():
+        sys.exit(f"the corpora are not at {TEXT}; see docs/contributing.md")
+    print(hardware())
+    with tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), arguments.quick)
+        for name in arguments.sections:
+            known[name](bench)
+
+
+if __name__ == "__main__":
+    main()

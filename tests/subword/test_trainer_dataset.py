@@ -1,0 +1,63 @@
+import pytest
+
+from seamwise import subword
+from seamwise.subword import Sampler, prepare, read_lines
+
+torch = pytest.importorskip("torch")
+transformers = pytest.importorskip("transformers")
+
+
+class Listener(torch.nn.Module):
+    """A model that notes the rows it is given."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = torch.nn.Parameter(torch.ones(1))
+        self.rows = []
+
+    def forward(self, input_ids, attention_mask, labels):
+        for source, mask, target in zip(input_ids, attention_mask, labels, strict=True):
+            self.rows.append((source[mask.bool()].tolist(), target[target != -100].tolist()))
+        return {"loss": self.weight.sum()}
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_trainer_gets_each_epochs_samples_and_resumes(trained, texts, tmp_path, workers):
+    lines = [list(read_lines(text))[:12] for text in texts]
+    for name, side in zip("ab", lines, strict=True):
+        (tmp_path / name).write_text("\n".join(side), encoding="utf-8")
+    corpus = prepare([tmp_path / "a", tmp_path / "b"], trained(), tmp_path / "prepared")
+    sampler = Sampler(trained(), alpha=0.1)
+
+    def train(checkpoint=None):
+        dataset = subword.TrainerDataset(corpus, sampler, pad_id=0, eos_id=2)
+        arguments = transformers.TrainingArguments(
+            tmp_path / "run",
+            num_train_epochs=3,
+            per_device_train_batch_size=4,
+            save_steps=4,
+            dataloader_num_workers=workers,
+            dataloader_persistent_workers=workers > 0,
+            use_cpu=True,
+            report_to=[],
+            disable_tqdm=True,
+        )
+        model = Listener()
+        transformers.Trainer(model, arguments, **dataset.trainer_arguments()).train(checkpoint)
+        return model.rows
+
+    rows = train()
+    for epoch in range(3):
+        sides = [sampler.with_stream(n).sample(lines[n], epoch).tolist() for n in (0, 1)]
+        expected = [([*source, 2], [*target, 2]) for source, target in zip(*sides, strict=True)]
+        assert sorted(rows[12 * epoch : 12 * (epoch + 1)]) == sorted(expected)
+    assert train(str(tmp_path / "run/checkpoint-4")) == rows[16:]
+
+
+def test_lines_are_cut_and_ids_mapped(corpus, trained, texts):
+    options = {"pad_id": 0, "eos_id": 2, "max_length": 4, "id_map": range(1, 251)}
+    dataset = subword.TrainerDataset(corpus, None, **options)
+    best = Sampler(trained()).processor.encode(list(read_lines(texts[0])))
+    assert [example["input_ids"] for example in dataset] == [
+        [piece + 1 for piece in ids[:3]] + [2] for ids in best
+    ]
