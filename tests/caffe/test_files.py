@@ -34,6 +34,11 @@ def data_layer(kind, settings):
     [
         (declare(X.shape), "input_shape", X.shape),
         ('input: "data" input_dim: [1, 3, 4, 5]', "input_dim", X.shape),
+        (
+            data_layer("Data", "include { phase: TRAIN }"),
+            "data layer",
+            ("batch", "channels", "height", "width"),
+        ),
         ('input: "data"', "input", ("batch", "channels", "height", "width")),
         (
             data_layer("Input", "input_param { shape { dim: [1, 3, -1, 5] } }"),

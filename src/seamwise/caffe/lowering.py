@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from typing import Any
 
 import onnx_ir as ir
+from numpy.typing import ArrayLike, NDArray
 
 from seamwise.caffe.caffemodel import MAX_AXES, Caffemodel
 from seamwise.caffe.context import Blob, Context, Findings
@@ -23,6 +24,12 @@ MAX_SIZE = 2**31 - 1  # Caffe counts in 32 bits.
 
 class _NoGraph(GraphBuilder):
     """For a pass that only asks about shapes, as each new input size needs."""
+
+    def constant(self, operand: ArrayLike, name: str | None = None) -> ir.Value:
+        return ir.Value()
+
+    def weight(self, name: str, array: NDArray[Any], *, trained: bool = True) -> ir.Value:
+        return ir.Value(shape=ir.Shape(array.shape))
 
     def ops(
         self, output_count: int, op_type: str, *operands: Operand, **attributes: Any

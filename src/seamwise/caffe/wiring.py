@@ -47,7 +47,13 @@ class Wiring:
 
 
 def _deployed_layers(document: Document) -> Iterator[Layer]:
-    """The active layers, without losses and whatever reads those."""
+    """The active layers, without losses and whatever reads those.
+
+    A prototxt for training alone has no active data layer, so its first one is taken.
+    """
+    data_layers = [layer for layer in document.layers if layer.is_data]
+    if not document.net.input and not any(layer.active for layer in data_layers):
+        yield from data_layers[:1]
     losses: set[str] = set()
     for layer in document.layers:
         if layer.active and (layer.is_for_training or not losses.isdisjoint(layer.message.bottom)):
