@@ -133,3 +133,11 @@ def test_a_bad_script_file_is_explained(cli, tiny_folder, expected, lines, messa
     done = cli("features", tiny_folder, "wav.scp", "-o", "ark:f.ark", "--allow-pipes", status=2)
     assert message in done.err
     assert not Path("f.ark").exists()
+
+
+def test_a_truncated_file_is_pointed_out_but_an_unknown_length_is_not(cli, tiny_folder, wav):
+    data = wav.read_bytes()
+    Path("cut.wav").write_bytes(data[:30_000])
+    Path("piped.raw").write_bytes(data[:40] + b"\xff" * 4 + data[44:])
+    assert "cut.wav: is truncated" in cli("run", tiny_folder, "cut.wav", "-o", "o.npz").err
+    assert cli("run", tiny_folder, "piped.raw", "-o", "o.npz") == ("output: 1x83x6 float32\n", "")

@@ -65,7 +65,7 @@ class IvectorStream:
         posteriors *= settings["posterior-scale"]
         frames = normalised if settings["online-cmvn-iextractor"] else plain
 
-        rows = np.empty((len(ends), extractor.dim))
+        rows = np.empty((len(ends), extractor.dim), np.float32)
         terms = self._linear, self._quadratic
         subspace = extractor.projections, extractor.curvatures
         for row, end in enumerate(ends):
@@ -78,5 +78,5 @@ class IvectorStream:
             # Past max-count the prior grows with the data, so long audio looks like training's.
             prior = max(self._count / settings["max-count"], 1.0) if settings["max-count"] else 1.0
             kernels.refine(self._estimate, *terms, prior, extractor.prior_offset)
-            rows[row] = self._estimate
-        return (rows - self._prior_mean).astype(np.float32)
+            rows[row] = self._estimate - self._prior_mean
+        return rows

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from math import lcm
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seamwise.errors import SeamwiseError
 from seamwise.graph.builder import serialize
@@ -65,7 +66,7 @@ class _Rows:
         self.total += len(rows)
         self._held = np.concatenate([self._held, rows])
 
-    def take(self, numbers: np.ndarray) -> Floats:
+    def take(self, numbers: NDArray[np.intp]) -> Floats:
         """Beyond either end, the first or last row repeats."""
         return self._held.take(numbers - (self.total - len(self._held)), axis=0, mode="clip")
 

@@ -36,10 +36,11 @@ class Pipeline:
         self._period = source.ivector_period
 
     def open(self, rate: float | None) -> "PipelineStream":
-        return PipelineStream(
-            FrontEndStream(self.front_end, rate, self._dither),
-            self._network and NetworkStream(self._network, self._period, self._frames_per_chunk),
-        )
+        features = FrontEndStream(self.front_end, rate, self._dither)
+        if self._network is None:
+            return PipelineStream(features, None)
+        network = NetworkStream(self._network, self._period, self._frames_per_chunk)
+        return PipelineStream(features, network)
 
     def through(
         self, recording: Recording, channel: int | None, block_frames: int | None = None

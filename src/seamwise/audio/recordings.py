@@ -1,7 +1,7 @@
 """Finding recordings, in a file, a folder or a wav.scp, and reading them in blocks."""
 
-import io
 import logging
+import os
 import re
 import subprocess
 from collections.abc import Iterator
@@ -16,12 +16,15 @@ import soundfile
 from seamwise.errors import SeamwiseError
 from seamwise.kaldi.io.reader import Floats
 from seamwise.kaldi.io.streams import is_command, split_offset
-from seamwise.kaldi.io.tables import script_lines
+from seamwise.kaldi.io.tables import is_specifier, script_lines
 
 logger = logging.getLogger(__name__)
 
 SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aiff", ".sph")
 _SCRIPT_SPECIFIER = re.compile(r"(?:[a-z]+,)*scp(?:,[a-z]+)*:(.*)", re.DOTALL)
+_MISSING_DATA = re.compile(r"^data : (\d+) \(should be \d+\)", re.MULTILINE)
+# A program that writes WAV to a pipe cannot know the length, and states at least this.
+_UNKNOWN_LENGTH = 0x7FFF0000
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,10 @@ def find_recordings(data: str, allow_pipes: bool) -> Recording | list[Recording]
     if specifier or path.suffix.lower() == ".scp":
         lines = script_lines(specifier[1] if specifier else data, allow_pipes)
         recordings = [Recording(*line) for line in lines]
+    elif is_specifier(data):
+        raise SeamwiseError(
+            f"{data}: audio in a table must be listed in a script file, as scp:FILE"
+        )
     elif path.is_dir():
         files = (file for file in path.iterdir() if file.suffix.lower() in SUFFIXES)
         recordings = [Recording.of_file(file) for file in files if not file.name.startswith(".")]
@@ -75,7 +82,8 @@ class Sound:
 def open_sound(recording: Recording, channel: int | None) -> Iterator[Sound]:
     """Without a `channel`, the first is used, as in Kaldi."""
     try:
-        with _open_bytes(recording.location) as data, soundfile.SoundFile(data) as file:
+        with _seekable_file(recording.location) as data, _decoded(data) as file:
+            _warn_if_cut_short(file, recording.place)
             if channel is None and file.channels > 1:
                 logger.warning(
                     "%s: has %d channels; only the first is used", recording.place, file.channels
@@ -90,33 +98,49 @@ def open_sound(recording: Recording, channel: int | None) -> Iterator[Sound]:
         raise SeamwiseError(f"cannot be read as audio: {cause}") from None
 
 
+def _warn_if_cut_short(file: soundfile.SoundFile, place: str) -> None:
+    sizes = _MISSING_DATA.search(file.extra_info)
+    if sizes and int(sizes[1]) < _UNKNOWN_LENGTH:
+        logger.warning("%s: is truncated; its header promises more samples than it has", place)
+
+
+def _decoded(data: IO[bytes]) -> soundfile.SoundFile:
+    if not data.seek(0, os.SEEK_END):
+        raise SeamwiseError("the file is empty")
+    os.lseek(data.fileno(), 0, os.SEEK_SET)
+    # The library closes a descriptor that it cannot read, so it gets one of its own.
+    return soundfile.SoundFile(os.dup(data.fileno()))
+
+
 @contextmanager
-def _open_bytes(location: Path | str) -> Iterator[IO[bytes]]:
-    """The audio library must seek, so whatever comes through a pipe is stored first."""
+def _seekable_file(location: Path | str) -> Iterator[IO[bytes]]:
+    """A file that holds just this recording. Whatever is not one already is stored first."""
     if isinstance(location, str) and is_command(location):
         command = location.rstrip()[:-1].strip()
         with TemporaryFile() as stored:
             if status := subprocess.call(command, shell=True, stdout=stored):
                 raise SeamwiseError(f"the command {command!r} failed ({status})")
-            yield _rewound(stored)
+            yield stored
         return
     name, offset = split_offset(location) if isinstance(location, str) else (location, None)
+    with _opened(Path(name), say_name=isinstance(location, str)) as file:
+        if offset is None and file.seekable():
+            yield file
+            return
+        with TemporaryFile() as stored:
+            stored.write(file.read() if offset is None else _archived_wav(file, offset))
+            yield stored
+
+
+def _opened(path: Path, say_name: bool) -> IO[bytes]:
     try:
-        file = Path(name).open("rb")  # noqa: SIM115
+        return path.open("rb")
     except OSError as error:
-        named = f"{name}: " if isinstance(location, str) else ""
-        raise SeamwiseError(f"{named}{error.strerror}") from None
-    with file:
-        if offset is not None:  # A WAV file inside a Kaldi archive; its header gives its length.
-            file.seek(offset)
-            header = file.read(8)
-            yield _rewound(io.BytesIO(header + file.read(int.from_bytes(header[4:], "little"))))
-        else:
-            yield _rewound(file if file.seekable() else io.BytesIO(file.read()))
+        raise SeamwiseError(f"{path}: {error.strerror}" if say_name else error.strerror) from None
 
 
-def _rewound(file: IO[bytes]) -> IO[bytes]:
-    if not file.seek(0, io.SEEK_END):
-        raise SeamwiseError("the file is empty")
-    file.seek(0)
-    return file
+def _archived_wav(archive: IO[bytes], offset: int) -> bytes:
+    archive.seek(offset)
+    if not (header := archive.read(8)).startswith(b"RIFF"):
+        raise SeamwiseError(f"no WAV data begins at byte {offset}")
+    return header + archive.read(int.from_bytes(header[4:], "little"))

@@ -51,6 +51,8 @@ def features(
     is_archive = is_specifier(output)
     if ivectors and not is_archive:
         raise click.UsageError("--ivectors goes with a wspecifier; an .npz holds them anyway")
+    if ivectors == output:
+        raise click.UsageError("features and i-vectors need an archive each")
     recordings = find_recordings(data, allow_pipes)
     pipeline = Pipeline(folder_source(load(folder, threads=threads)._source), dither)
     if ivectors and not pipeline.front_end.extractor:

@@ -33,10 +33,12 @@ _CONFIGS = {
 NETWORK = f"""\
 input-node name=input dim={FEATURE_DIM}
 input-node name=ivector dim={IVECTOR_DIM}
+component name=minus type=NoOpComponent dim={FEATURE_DIM}
+component-node name=minus component=minus input=Scale(-0.2, input)
 component name=first type=AffineComponent input-dim={2 * FEATURE_DIM + IVECTOR_DIM} output-dim=32 \
 bias-stddev=0
 component-node name=first component=first input=Append(Scale(0.02, input), \
-Sum(Scale(0.2, Offset(input, 1)), Scale(-0.2, Offset(input, -1))), ReplaceIndex(ivector, t, 0))
+Sum(Scale(0.2, Offset(input, 1)), Offset(minus, -1)), ReplaceIndex(ivector, t, 0))
 component name=tanh type=TanhComponent dim=32
 component-node name=tanh component=tanh input=first
 component name=last type=TdnnComponent input-dim=32 output-dim={PHONES} time-offsets=-3,0,3 \
