@@ -8,7 +8,7 @@ import click
 from seamwise.cli import options
 
 # Each module of seamwise.demo has a TITLE, and a show(folder) that prints what it does.
-PARTS = ("speech", "streaming", "regions", "board", "subwords")
+PARTS = ("speech", "audio", "streaming", "regions", "board", "subwords")
 
 
 @click.command()

@@ -13,7 +13,7 @@ from seamwise.graph.builder import serialize
 from seamwise.kaldi.io.reader import Floats
 from seamwise.kaldi.lowering.graph import core_graph
 from seamwise.kaldi.lowering.plan import Plan, Window
-from seamwise.kaldi.nnet.context import computable_outputs, context_of
+from seamwise.kaldi.nnet.context import context_of
 from seamwise.kaldi.nnet.steps import IVECTOR, Steps
 from seamwise.kaldi.tuning import tuned
 from seamwise.runtime.session import Arrays, Compute, Session
@@ -148,13 +148,8 @@ class ChunkedNetwork:
 
     def _session(self, chunk: _Chunk) -> Session:
         window = chunk.window
-        if not self.plan.is_regular and (window, chunk.count) not in self._computable:
-            computable = computable_outputs(self.steps, -window.left, window.length(chunk.count))
-            if not computable[window.left :: window.subsampling][: chunk.count].all():
-                raise SeamwiseError(
-                    f"the output cannot be computed from a chunk of {chunk.count} frames, in Kaldi "
-                    "either; for an x-vector model, use nnet3-xvector-compute"
-                )
+        if (window, chunk.count) not in self._computable:
+            self.plan.check_computable(window, chunk.count)
             self._computable.add((window, chunk.count))
         if window not in self._sessions:
             graph = tuned(core_graph(Plan(self.steps, window)))

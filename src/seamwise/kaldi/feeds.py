@@ -30,7 +30,8 @@ def checked_feeds(steps: Steps, feeds: Mapping[str, Any]) -> Arrays:
             )
         if array.shape[-1] != steps.dims[name]:
             raise SeamwiseError(
-                f"input {name!r} has dimension {array.shape[-1]}, but the model needs {steps.dims[name]}"
+                f"input {name!r} has dimension {array.shape[-1]}, "
+                f"but the model needs {steps.dims[name]}"
             )
         arrays[name] = array[None] if array.ndim == (1 if is_steady else 2) else array
     leading = arrays[steps.inputs[0]].shape[:-1]

@@ -94,12 +94,10 @@ def _last_needed(plan: Plan) -> dict[str, list[int]]:
             raise SeamwiseError(f"node {name} is a backward recurrence, which cannot be looped")
     stride = plan.window.subsampling
     waiting = [name for name, (_, after) in plan.zero_padding.items() if after > 0]
-    if waiting and (
-        not plan.is_regular or plan.steps.modulus > 1 or any(s.pool for s in plan.steps)
-    ):
+    if waiting and (plan.steps.modulus > 1 or any(s.pool for s in plan.steps)):
         raise SeamwiseError(
-            f"node {waiting[0]} reads optional future frames in a network with statistics, Round "
-            "or Switch; --looped does not support that"
+            f"node {plan.steps.by_name[waiting[0]].node.name} reads optional future frames in a "
+            "network with statistics, Round or Switch; --looped does not support that"
         )
     last = {step.name: [_NEVER] * stride for step in plan.steps}
     pending = [(name, 0) for name in plan.steps.outputs]

@@ -125,8 +125,8 @@ class Nnet3Source(Source):
     def remarks(self) -> list[str]:
         window, causes = self.window, describe.chunk_causes(self.plan)
         remarks = [
-            f"Context: {window.left} frames left and {window.right} right. At the ends of the input, "
-            "its first and last frames are repeated to fill that."
+            f"Context: {window.left} frames left and {window.right} right. At the ends of the "
+            "input, its first and last frames are repeated to fill that."
         ]
         if causes:
             remarks.append("The output depends on the chunk size, because:")

@@ -51,8 +51,8 @@ class XvectorExtractor:
         if len(chunk) < self._shortest_computable:
             if not computable_outputs(self._steps, 0, len(chunk))[0]:
                 raise SeamwiseError(
-                    f"no output at time 0 follows from {len(chunk)} frames; raise --min-chunk-size, "
-                    "or check that this is an x-vector model"
+                    f"no output at time 0 follows from {len(chunk)} frames; raise "
+                    "--min-chunk-size, or check that this is an x-vector model"
                 )
             self._shortest_computable = len(chunk)
         feeds = checked_feeds(self._steps, {self._steps.inputs[0]: chunk})

@@ -82,8 +82,9 @@ def _cut_remarks(layers: list[LayerFacts], geometry: Geometry) -> Iterator[str]:
             yield f"Along {axis}, the output depends on the {cut} size: {obstacles[0]}"
         elif wide:
             yield (
-                f"Along {axis}, cutting the input naively makes the output depend on the {cut} size, "
-                f"from layer {(padded or wide)[0]!r} on. `run {flag}` gives the whole-input result."
+                f"Along {axis}, cutting the input naively makes the output depend on the {cut} "
+                f"size, from layer {(padded or wide)[0]!r} on. `run {flag}` gives the result for "
+                "the whole input."
             )
         else:
             yield f"Along {axis}, the output does not depend on the {cut} size."
@@ -92,4 +93,5 @@ def _cut_remarks(layers: list[LayerFacts], geometry: Geometry) -> Iterator[str]:
 def _look_ahead(geometry: Geometry) -> Iterator[str]:
     for record in geometry:
         if record.name == "time" and record.right_context is not None:
-            yield f"Output {record.output!r} looks {max(record.right_context, 0)} input frames ahead."
+            frames = max(record.right_context, 0)
+            yield f"Output {record.output!r} looks {frames} input frames ahead."

@@ -32,7 +32,7 @@ class Taps:
 
 
 def height_taps(component: Component) -> tuple[Taps, int, int]:
-    """The taps, and how far they reach below and above the input. Less than 0 leaves rows unread."""
+    """The taps, and how far they reach below and above the input. Below 0, rows go unread."""
     taps = Taps.of(component["Offsets"][:, 1].tolist())
     top_row = (component["HeightOut"] - 1) * component["HeightSubsampleOut"] + taps.last
     return taps, -taps.first, top_row + 1 - component["HeightIn"]

@@ -17,6 +17,8 @@ from seamwise.kaldi.lowering.step import apply_step
 from seamwise.kaldi.lowering.timeline import Timeline
 from seamwise.kaldi.nnet.steps import Step
 
+_TYPICAL_FRAMES = 1000
+
 
 @dataclass(frozen=True)
 class Arrival:
@@ -32,6 +34,7 @@ class Arrival:
 
 def whole_graph(plan: Plan) -> ir.Model:
     """T frames in, ceil(T / subsampling) out: Kaldi's result for one chunk."""
+    plan.check_computable(plan.window, _TYPICAL_FRAMES)
     return _Lowering(plan, with_edges=True).finish()
 
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from math import gcd, isfinite
 
 from seamwise.errors import SeamwiseError, located
-from seamwise.kaldi.nnet.context import Availability, Extent
+from seamwise.kaldi.nnet.context import Availability, Extent, computable_outputs
 from seamwise.kaldi.nnet.descriptor import Descriptor
 from seamwise.kaldi.nnet.steps import Step, Steps
 
@@ -132,6 +132,17 @@ class Plan:
         """Whether every step is defined on one unbroken run of frames, whatever the phase."""
         return all(extent.exact for extent in self.available.of_step.values())
 
+    def check_computable(self, window: Window, output_frames: int) -> None:
+        """Kaldi's context is not always enough for an irregular network."""
+        if self.is_regular:
+            return
+        computable = computable_outputs(self.steps, -window.left, window.length(output_frames))
+        if not computable[window.left :: window.subsampling][:output_frames].all():
+            raise SeamwiseError(
+                f"the output cannot be computed for a chunk of {output_frames} frames, in Kaldi "
+                "either; for an x-vector model, use nnet3-xvector-compute"
+            )
+
     def _plan_step(self, step: Step) -> None:
         name = step.name
         if name in self.steps.steady:
@@ -202,9 +213,8 @@ class Plan:
         elif term.form in ("IfDefined", "Failover"):
             fallback = "zeros" if term.form == "IfDefined" else "its fallback"
             self._note_borders(reader, term.parts[0], span, f"reads {fallback} beyond a chunk")
-        elif term.form == "ReplaceIndex" and term.name == "t":
-            if not self.steps.is_steady(term.parts[0]):
-                self.causes[reader.name] = "reads a fixed frame of each chunk"
+        elif term.name == "t" and not self.steps.is_steady(term.parts[0]):
+            self.causes[reader.name] = "reads a fixed frame of each chunk"
         for part in term.parts:
             self._demand(reader, part, span_of_parts(term, span, self.window.subsampling))
 

@@ -100,7 +100,7 @@ class Timeline:
     def evaluate(self, term: Descriptor, span: Span) -> Frames:
         build = self.build
         if not term.form:
-            return self.read(term.name, span)
+            return self._as_known(self.read(term.name, span), term.name, span)
         if term.form == "Const":
             value = build.constant(np.full((1, 1, term.number), term.factor, np.float32))
             return Frames(value, term.number, steady=True)
@@ -113,9 +113,9 @@ class Timeline:
             case "Scale":
                 return replace(first, value=build.op("Mul", first.value, term.factor))
             case "IfDefined":
-                return zero_filled(build, self._as_known(first, term.parts[0], span))
+                return zero_filled(build, first)
             case "Failover":
-                return self._failover(self._as_known(first, term.parts[0], span), parts[1])
+                return self._failover(first, parts[1])
             case "Switch":
                 result = self.spread(parts[-1], span)
                 for phase, part in enumerate(parts[:-1]):
@@ -138,9 +138,9 @@ class Timeline:
             return first
         return chosen(self.build, first.defined, replace(first, defined=None), fallback)
 
-    def _as_known(self, frames: Frames, term: Descriptor, span: Span) -> Frames:
+    def _as_known(self, frames: Frames, name: str, span: Span) -> Frames:
         """In a looped computation, frames that have not arrived yet are undefined."""
-        last = self.plan.available.of(term).last
+        last = self.plan.available.of_step[name].last
         if self.horizon is None or not isfinite(last) or span.last <= last:
             return frames
         build = self.build

@@ -40,7 +40,9 @@ def _common(extents: Sequence[Extent]) -> Extent:
 
 def hull(extents: Sequence[Extent]) -> Extent:
     first, last = min(e.first for e in extents), max(e.last for e in extents)
-    return Extent(first, last, Extent(first, last) in extents)
+    overlap = _common(extents)
+    is_unbroken = overlap.exact and overlap.first <= overlap.last + 1
+    return Extent(first, last, is_unbroken or Extent(first, last) in extents)
 
 
 def _required_nodes(term: Descriptor) -> Iterator[str]:

@@ -1,0 +1,143 @@
+"""nnet3-compute beside Kaldi's, on the two reference configs: python -m benchmarks.nnet3"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks.measure import best_seconds, hardware, peak_megabytes, print_table
+from seamwise.cli.int8 import quantized
+from seamwise.kaldi.io.tables import write_table
+from seamwise.kaldi.nnet.model_file import read_network
+from seamwise.kaldi.nnet.steps import Steps
+from seamwise.kaldi.scoring import Scorer, Scoring
+from seamwise.kaldi.utterances import Tables, process
+from seamwise.runtime.session import Compute
+from tests.kaldi.support import archive_bytes, features, write_model
+from tests.places import CASES, ORACLES
+
+FRAMES = 1000
+UTTERANCES = {"vosk_small_tdnnf": 40, "librispeech_cnn_tdnnf": 4}
+KALDI_CHUNKS = (50, 150, 500, 1002)
+KALDI = [str(ORACLES / "kaldi/bin/nnet3-compute")]
+OURS = [sys.executable, "-m", "seamwise", "nnet3-compute"]
+QUIET = {"env": {**os.environ, "OPENBLAS_NUM_THREADS": "1"}, "stderr": subprocess.DEVNULL}
+
+
+def prepare(folder, name):
+    config = (CASES / f"kaldi/bench/{name}.config").read_text()
+    write_model(folder / "model.raw", config)
+
+
+def write_tables(folder, name, count, frames=FRAMES):
+    for table, shape in (("feats", (frames, 40)), ("ivectors", (100,))):
+        entries = {f"u{n:05}": features(*shape, seed=n) for n in range(count)}
+        (folder / f"{name}.{table}").write_bytes(archive_bytes(entries))
+
+
+def command(program, folder, name, *flags):
+    return [
+        *program,
+        "--frame-subsampling-factor=3",
+        f"--ivectors=ark:{folder}/{name}.ivectors",
+        *flags,
+        f"{folder}/model.raw",
+        f"ark:{folder}/{name}.feats",
+        "ark:/dev/null",
+    ]
+
+
+def seconds_of(arguments):
+    start = time.perf_counter()
+    subprocess.run(arguments, check=True, **QUIET)
+    return time.perf_counter() - start
+
+
+def in_process(folder, compute):
+    """The command's own loop, archives included, with the model already loaded."""
+    scorer = Scorer(Steps(read_network(folder / "model.raw")), Scoring(subsampling=3), compute)
+    tables = Tables(f"ark:{folder}/many.feats", f"ark:{folder}/many.ivectors")
+
+    def run():
+        with write_table("ark:/dev/null") as write:
+            process(tables, scorer, write)
+
+    run()
+    return run
+
+
+def speed(folder, rounds):
+    rows = []
+    for name, count in UTTERANCES.items():
+        prepare(folder, name)
+        write_tables(folder, "many", count)
+        write_tables(folder, "more", count + 1)
+        write_tables(folder, "one", 1)
+        ours = {
+            "1 thread": in_process(folder, Compute(1)),
+            "2 threads": in_process(folder, Compute(2)),
+            "int8": in_process(folder, Compute(1, approximate=quantized)),
+        }
+        # Kaldi's start-up and its compilation are taken out by subtracting a run on one utterance.
+        kaldi = {
+            (chunk, size): lambda c=chunk, s=size: seconds_of(
+                command(KALDI, folder, s, f"--frames-per-chunk={c}")
+            )
+            for chunk in KALDI_CHUNKS
+            for size in ("more", "one")
+        }
+        seconds = best_seconds(ours | kaldi, rounds)
+        for chunk in KALDI_CHUNKS:
+            seconds[chunk] = seconds[chunk, "more"] - seconds[chunk, "one"]
+        best = min(KALDI_CHUNKS, key=seconds.get)
+        rate = {key: f"{count * FRAMES / value:,.0f}" for key, value in seconds.items()}
+        rows.append(
+            [
+                name,
+                rate[50],
+                f"{rate[best]} ({best})",
+                *(rate[key] for key in ours),
+                f"{seconds[50] / seconds['1 thread']:.2f}x",
+                f"{seconds[best] / seconds['1 thread']:.2f}x",
+                f"{seconds[50, 'one'] - seconds[50] / count:.2f} s",
+                f"{seconds_of(command(OURS, folder, 'one')) - seconds['1 thread'] / count:.2f} s",
+            ]
+        )
+    header = ["config", "Kaldi, defaults", "Kaldi, best (chunk)", *ours]
+    header += ["against defaults", "against best", "start-up, Kaldi", "start-up, ours"]
+    print_table("Input frames a second", header, rows)
+
+
+def memory(folder):
+    prepare(folder, "vosk_small_tdnnf")
+    outputs = read_network(folder / "model.raw").dims()["output"]
+    rows = []
+    for count, frames in ((10, FRAMES), (500, FRAMES), (1, 360_000)):
+        write_tables(folder, "memory", count, frames)
+        peak = peak_megabytes(command(OURS, folder, "memory"), **QUIET)
+        own = (frames * 40 + frames // 3 * outputs) * np.float32().nbytes / 2**20
+        rows.append([f"{count} x {frames // 100} s", f"{peak:.0f}", f"{peak - own:.0f}"])
+    header = ["utterances", "peak MB", "beyond one utterance's input and output"]
+    print_table("Memory, small TDNN-F", header, rows)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", default=["speed", "memory"])
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    print(hardware())
+    with TemporaryDirectory() as folder:
+        if "speed" in arguments.sections:
+            speed(Path(folder), arguments.rounds)
+        if "memory" in arguments.sections:
+            memory(Path(folder))
+
+
+if __name__ == "__main__":
+    main()
