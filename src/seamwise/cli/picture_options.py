@@ -77,7 +77,7 @@ def _regions(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...])
     return tuple(map(_numbers, texts))
 
 
-def region_option(*, required: bool = False) -> Any:
+def region_option(*, required: bool = False) -> Callable[[Command], Command]:
     return click.option(
         "--roi",
         "regions",

@@ -55,6 +55,8 @@ class Lifter:
             raise HostWork(f"TIDL has no {step.kind} layer")
         if operators in (["Pad", "MaxPool"], ["Pad", "AveragePool"]):
             return [_padded_pooling(*sites)]
+        if step.kind == "InnerProduct" and "MatMul" in operators:
+            raise HostWork(_WHOLE_PICTURES)
         if operators == ["ArgMax", "Cast"]:
             return [_argmax(*sites)]
         if set(operators) == {"Slice"} and len({node.inputs[0] for node in step.nodes}) == 1:
@@ -162,7 +164,7 @@ def _reduction(site: Site) -> list[Layer]:
 def _inner_product(site: Site) -> list[Layer]:
     node, ends, weight = site.node, site.ends(), site.constant(1)
     if not site.source.is_flat or weight.ndim != 2 or attribute(node, "transA"):
-        raise HostWork("TIDL's InnerProduct takes a whole picture as one vector")
+        raise HostWork(_WHOLE_PICTURES)
     weight = weight if attribute(node, "transB") else weight.T
     if (alpha := attribute(node, "alpha", 1)) != 1:
         weight = weight * np.float32(alpha)
@@ -341,6 +343,7 @@ _LIFTS: dict[str, Callable[[Site], list[Layer]]] = {
     "Softmax": _softmax,
     "Split": _split,
 }
+_WHOLE_PICTURES = "TIDL's InnerProduct takes a whole picture as one vector"
 _IN_SSD_ONLY = "TIDL {} only inside its own SSD head, which fit does not write"
 _NO_LAYER = {
     "ArgMax": "TIDL's ArgMax gives only the best channel's number, as Caffe's does",

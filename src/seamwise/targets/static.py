@@ -137,20 +137,18 @@ def constant_padding(node: ir.Node | None) -> tuple[Pads, float] | None:
     """The rows and columns that a Pad node adds to a map, and their value."""
     if node is None or node.op_type != "Pad" or attribute(node, "mode", "constant") != "constant":
         return None
-    _, amounts, fill, axes = (*node.inputs, None, None)[:4]
-    if any(value is not None and constant_of(value) is None for value in (amounts, fill, axes)):
+    settings = (*node.inputs, None, None)[1:4]
+    if any(value is not None and constant_of(value) is None for value in settings):
         return None
-    if len(shape_of(node.inputs[0])) != 4:
+    amounts, fill, axes = map(constant_of, settings)
+    if amounts is None or len(shape_of(node.inputs[0])) != 4:
         return None
     pads = np.zeros((2, 4), int)
-    pads[:, slice(None) if axes is None else constant_of(axes)] = np.reshape(
-        constant_of(amounts), (2, -1)
-    )  # type: ignore[call-overload]
+    pads[:, slice(None) if axes is None else axes] = amounts.reshape(2, -1)
     if pads[:, :2].any() or pads.min() < 0:
         return None
     before, after = pads[:, 2:].tolist()
-    value = constant_of(fill)
-    return (tuple(before), tuple(after)), 0.0 if value is None else float(value.item())
+    return (tuple(before), tuple(after)), 0.0 if fill is None else float(fill.item())
 
 
 def is_lowest(fill: float) -> bool:

@@ -6,7 +6,8 @@ from seamwise.caffe.source import CaffeSource
 from seamwise.targets import layers
 from seamwise.targets.am57x import limits
 from seamwise.targets.am57x.placement import Placement, place
-from seamwise.targets.am57x.prototxt import Placed, traps_in
+from seamwise.targets.am57x.prototxt import OTHER_WEIGHTS, Placed, traps_in
+from seamwise.targets.am57x.traps import REWRITTEN, VAGUE_CURES
 from seamwise.targets.devices import Reference, Target
 from seamwise.targets.findings import Finding, Problem, Remedy, unsupported, unverified
 from seamwise.targets.outline import Outline, outline_of
@@ -45,7 +46,9 @@ class _Remedies:
         if not problem.is_certain and cure is None and name in self._doubtful:
             return Remedy(False, "fit keeps it on the accelerator; --strict moves it to the host")
         changes = [rewrite.change for rewrite in self._rewrites if rewrite.layer == name]
-        text = "; ".join(changes) or cure or "written with TIDL's own layers"
+        if cure and cure not in VAGUE_CURES:
+            changes.insert(0, cure)
+        text = "; ".join(dict.fromkeys(changes)) or cure or REWRITTEN
         doubt = ", which is unverified" if name in self._doubtful else ""
         return Remedy(True, f"fit mends it: {text}{doubt}")
 
@@ -77,8 +80,8 @@ def _remedy(placed: Placed, outline: Outline, remedies: _Remedies) -> Remedy:
         return Remedy(True, f"fit mends it: {placed.trap.cure}")
     if placed.layer in outline.advice:
         return Remedy(False, f"fit cannot read this layer. {outline.advice[placed.layer]}")
-    if "uses random weights" in placed.trap.problem.message:
-        return Remedy(False, "fit cannot mend it: give the caffemodel that belongs to this network")
+    if placed.trap.cure == OTHER_WEIGHTS:
+        return Remedy(False, f"fit cannot mend it: {OTHER_WEIGHTS}")
     return remedies.for_layer(placed.name, placed.trap.problem, placed.trap.cure)
 
 
@@ -91,7 +94,7 @@ def respellings(
         Rewrite(placed.name, placed.trap.cure)
         for placed in traps_in(source, outline_of(source))
         if placed.trap.cure and (placed.layer is None or placed.name not in on_host)
-        if placed.layer is None or placed.name not in told or placed.kind == "InnerProduct"
+        if placed.name not in told or placed.trap.cure not in VAGUE_CURES
     ]
 
 

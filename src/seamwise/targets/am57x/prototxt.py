@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
@@ -12,11 +13,12 @@ from seamwise.caffe.schema import LayerParameter, Message, StoredNet, enum_name
 from seamwise.caffe.source import CaffeSource
 from seamwise.targets.am57x import limits
 from seamwise.targets.am57x.merging import AFFINE_TYPES, imported
-from seamwise.targets.am57x.traps import Site, Trap, traps_of
+from seamwise.targets.am57x.traps import RESPELLED, REWRITTEN, Site, Trap, traps_of
 from seamwise.targets.devices import Reference
 from seamwise.targets.findings import miscomputed, unsupported, unverified
 from seamwise.targets.outline import Outline
 
+OTHER_WEIGHTS = "give the caffemodel that belongs to this network"
 _KEEP_THE_SHAPE = (*AFFINE_TYPES, "ReLU", "PReLU", "Dropout", "Split", "Concat")
 _WEIGHTED_TYPES = ("Convolution", "Deconvolution", "InnerProduct", "PReLU", "BatchNorm")
 _OUTSIDE_ITS_SCHEMA = ("round_mode", "ceil_mode", "avg_include_pad")
@@ -78,7 +80,8 @@ def _stored_eps(stored: Message) -> float | None:
     """Forks agree on the number of batch_norm_param, though not on its neighbours'."""
     field = LayerParameter.DESCRIPTOR.fields_by_name["batch_norm_param"]
     settings = LayerParameter().batch_norm_param
-    for unknown in UnknownFieldSet(stored):
+    unknown_fields: Any = UnknownFieldSet(stored)
+    for unknown in unknown_fields:
         if unknown.field_number == field.number and isinstance(unknown.data, bytes):
             try:
                 settings.MergeFromString(unknown.data)
@@ -123,7 +126,7 @@ def _in_the_file(
 
 def _in_fields_and_weights(source: CaffeSource, outline: Outline, layer: Layer) -> Iterator[Trap]:
     pooling = layer.message.pooling_param
-    fields = [
+    fields: list[tuple[str, tuple[str, ...]]] = [
         (name, ("pooling_param", name)) for name in _OUTSIDE_ITS_SCHEMA if pooling.HasField(name)
     ]
     if layer.type in LAYER_TYPES:  # An unknown type has its own finding.
@@ -133,13 +136,16 @@ def _in_fields_and_weights(source: CaffeSource, outline: Outline, layer: Layer) 
             f"at a field outside its schema, such as {name}, TI's importer prints an error and "
             "carries on with what it has read"
         )
-        yield Trap(miscomputed(message), "respelled", path)
-    is_absent = source.caffemodel and layer.name not in source.caffemodel.names
+        yield Trap(miscomputed(message), RESPELLED, path)
+    is_absent = (
+        source.caffemodel and not layer.message.blobs and layer.name not in source.caffemodel.names
+    )
     cause = outline.bad_weights.get(layer)
     if not cause and is_absent and layer.type in _WEIGHTED_TYPES:
         cause = "the caffemodel has no weights under this name"
     if cause:
-        yield Trap(miscomputed(f"TI's importer prints one line and uses random weights: {cause}"))
+        message = f"TI's importer prints one line and uses random weights: {cause}"
+        yield Trap(miscomputed(message), OTHER_WEIGHTS)
 
 
 def _in_the_layer_list(outline: Outline, is_in_ssd: bool) -> Iterator[Placed]:
@@ -147,7 +153,7 @@ def _in_the_layer_list(outline: Outline, is_in_ssd: bool) -> Iterator[Placed]:
     sizes = [row.bottoms[0][2:] if row.bottoms else () for row in rows]
     result = imported(list(outline.shapes), [row.layer.message for row in rows], sizes)
     for index, problem in result.faults:
-        yield _at(rows[index].layer, Trap(problem, "put where the importer merges it rightly"))
+        yield _at(rows[index].layer, Trap(problem, REWRITTEN))
     last = rows[-1].layer
     for limit, count, what in (
         (limits.LAYERS, result.layer_count, "layers"),

@@ -14,6 +14,8 @@ from seamwise.targets.devices import Reference
 from seamwise.targets.findings import Problem, by, miscomputed, unsupported, unverified
 
 Shape = tuple[int, ...]
+# Cures that say less than a rewrite of the same layer does.
+RESPELLED, FOLDED, REWRITTEN = VAGUE_CURES = ("respelled", "folded", "rewritten in TIDL's layers")
 SSD_TYPES = ("Permute", "Reshape", "PriorBox", "DetectionOutput")
 
 
@@ -69,7 +71,7 @@ def traps_of(site: Site) -> Iterator[Trap]:
             f"TIDL has no {kind} layer: the importer prints one line and finishes, "
             "and the network then fails on the board"
         )
-        yield Trap(unsupported(message, Reference.IMPORTER), "written with TIDL's own layers")
+        yield Trap(unsupported(message, Reference.IMPORTER), REWRITTEN)
 
 
 def _spelled_apart(settings: Message, *stems: str) -> list[str]:
@@ -99,7 +101,7 @@ def _filter(site: Site) -> Iterator[Trap]:
     if is_deconvolution and settings.HasField("kernel_h"):
         message = "TI's importer does not read kernel_h and kernel_w here, and finds no kernel"
         problem = unsupported(message, Reference.IMPORTER)
-        yield Trap(problem, "respelled", ("convolution_param", "kernel_h"))
+        yield Trap(problem, RESPELLED, ("convolution_param", "kernel_h"))
     read = {
         "kernel_size": true.kernel if settings.HasField("kernel_h") else true.kernel[:1] * 2,
         "pad": (*settings.pad, 0)[:1] * 2,
@@ -127,7 +129,7 @@ def _filter(site: Site) -> Iterator[Trap]:
         if is_deconvolution and read["stride"] != (2, 2) and "stride_h" in fields:
             message = f"TI's importer ignores {_listed(ignored)}, and stops: the stride must be 2"
             problem = unsupported(message, Reference.IMPORTER)
-        yield Trap(problem, "respelled", ("convolution_param", fields[0]))
+        yield Trap(problem, RESPELLED, ("convolution_param", fields[0]))
     if not is_deconvolution and site.bottoms[0][1] == 1:
         message = (
             "TI's importer widens its 1-channel input to 2 channels with zero weights, so that "
@@ -150,7 +152,7 @@ def _pooling(site: Site) -> Iterator[Trap]:
             "TI's importer silently ignores kernel_h and kernel_w, and takes the kernel as 0x0, "
             f"which is TIDL's mark for global pooling; the true shape is {by(site.tops[0])}"
         )
-        yield Trap(miscomputed(message), "respelled", ("pooling_param", "kernel_h"))
+        yield Trap(miscomputed(message), RESPELLED, ("pooling_param", "kernel_h"))
         return
     size = importer_pooling_size(
         site.bottoms[0][2:], settings.kernel_size, settings.stride, settings.pad
@@ -162,7 +164,7 @@ def _pooling(site: Site) -> Iterator[Trap]:
     ]
     if ignored := _spelled_apart(settings, *lost):
         message = f"TI's importer silently ignores {_listed(ignored)}: {_consequence(site, size)}"
-        yield Trap(miscomputed(message), "respelled", ("pooling_param", ignored[0]))
+        yield Trap(miscomputed(message), RESPELLED, ("pooling_param", ignored[0]))
     elif size != site.tops[0][2:]:
         rounds_up = settings.ceil_mode and enum_name(settings, "round_mode") == "CEIL"
         rule = "keeps a last window that starts in the padding" if rounds_up else "always rounds up"
@@ -194,7 +196,7 @@ def _on_flat_blob(site: Site) -> Iterator[Trap]:
             "TI's importer holds a flat blob as one channel, so it does not give each of the "
             f"{site.bottoms[0][1]} units its own value"
         )
-        yield Trap(miscomputed(message), "folded")
+        yield Trap(miscomputed(message), FOLDED)
 
 
 def _prelu(site: Site) -> Iterator[Trap]:
@@ -215,7 +217,7 @@ def _scale_or_bias(site: Site) -> Iterator[Trap]:
     elif values == 1 and len(shape) == 2:
         return
     elif values != shape[1] or (values > 1 and not start <= 1 < stop):
-        yield Trap(unsupported(f"{site.layer.type} takes one value for each channel"), "respelled")
+        yield Trap(unsupported(f"{site.layer.type} takes one value for each channel"), RESPELLED)
     else:
         yield from _on_flat_blob(site)
 
@@ -285,13 +287,13 @@ def _slice(site: Site) -> Iterator[Trap]:
     settings = site.message.slice_param
     if settings.axis != 1 or settings.slice_dim != 1 or len(site.bottoms[0]) == 2:
         problem = unsupported("Slice works only along the channels of a map, written as axis: 1")
-        yield Trap(problem, "respelled", ("slice_param", "axis"))
+        yield Trap(problem, RESPELLED, ("slice_param", "axis"))
 
 
 def _crop(site: Site) -> Iterator[Trap]:
     settings = site.message.crop_param
     if settings.axis != 2:
-        yield Trap(unsupported("Crop works only with axis: 2"), "respelled", ("crop_param", "axis"))
+        yield Trap(unsupported("Crop works only with axis: 2"), RESPELLED, ("crop_param", "axis"))
     if not settings.offset:
         message = "with no offset, TI's importer reads the first element of an empty list"
         yield Trap(miscomputed(message), "offset: 0 written out")
@@ -299,7 +301,7 @@ def _crop(site: Site) -> Iterator[Trap]:
 
 def _flatten(site: Site) -> Iterator[Trap]:
     if site.message.flatten_param.axis != 1 or prod(site.tops[0][2:]) > 1:
-        yield Trap(unsupported("Flatten works only on whole pictures, from axis: 1"), "respelled")
+        yield Trap(unsupported("Flatten works only on whole pictures, from axis: 1"), RESPELLED)
 
 
 def _inner_product(site: Site) -> Iterator[Trap]:
