@@ -40,7 +40,9 @@ def megabytes():
 
 side = Corpus(sys.argv[2])[0]
 sampler = Sampler(sys.argv[1], alpha=0.1, cache_megabytes=float(sys.argv[3]))
-sampler.with_stream(1).sample(side, indices=range(100))  # Loads the kernels and the trie.
+# This loads the kernels and the trie. It stays alive, so that its memory is not used again.
+first = sampler.with_stream(1)
+first.sample(side, indices=range(100))
 before = peak = megabytes()
 for start in range(0, len(side), 1000):
     sampler.sample(side, indices=range(start, min(start + 1000, len(side))))
@@ -169,11 +171,12 @@ def threads(bench):
 
 def memory(bench):
     model, german = bench.model("multi30k", "unigram"), bench.lines("multi30k/train.de.gz")
-    rows = []
+    many_types, rows = bench.many_types(), []
     for name, lines, bound in [
         ("Multi30k", german, 32),
         ("Multi30k ten times", german * 10, 32),
-        (f"{bench.type_count:,} word types", bench.many_types(), 32),
+        (f"{bench.type_count:,} word types", many_types, 32),
+        (f"{bench.type_count:,} word types", many_types, 256),
     ]:
         folder = bench.prepared(lines, model).folder
         command = [sys.executable, "-c", MEMORY_PROGRAM, model, folder, str(bound)]

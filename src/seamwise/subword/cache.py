@@ -27,9 +27,9 @@ class Cache:
 
     def __init__(self, bound_bytes: int) -> None:
         self.bound_bytes = bound_bytes
-        self._reset(bound_bytes)
+        self._allocate(bound_bytes)
 
-    def _reset(self, size_bytes: int) -> None:
+    def _allocate(self, size_bytes: int) -> None:
         def cells(share: float) -> int:
             return min(int(size_bytes * share) // 4 + 1, ENTRY_MASK)
 
@@ -40,8 +40,15 @@ class Cache:
             np.empty(cells(_CELLS_SHARE), np.int32),
             np.zeros(min(_FIRST_SLOTS, self._most_slots), np.int64),
             np.empty(cells(_RECORDS_SHARE), np.int32),
-            np.array([1, 0, 1], np.int64),
+            np.empty(3, np.int64),
         )
+        self._memo = np.empty(0, np.int64)
+        self._clear()
+
+    def _clear(self) -> None:
+        """In place: the allocator might hold on to the old arrays' pages beside new ones."""
+        self.table.slots.fill(0)
+        self.table.used[:] = 1, 0, 1
         self._memo_owner: object = None
         self._has_served = False
 
@@ -49,7 +56,10 @@ class Cache:
         """Where the chunk types of one prepared corpus are in the table."""
         if owner is not self._memo_owner:
             size = _power_of_two_within(min(2 * type_count, self._size_bytes * _MEMO_SHARE / 8))
-            self._memo, self._memo_owner = np.full(size, np.iinfo(np.int64).min), owner
+            if size != len(self._memo):
+                self._memo = np.empty(size, np.int64)
+            self._memo.fill(np.iinfo(np.int64).min)
+            self._memo_owner = owner
         return self._memo
 
     def work_through(self, line_count: int, step: Callable[[int], Batch]) -> list[Batch]:
@@ -62,7 +72,7 @@ class Cache:
             if done < line_count:
                 self._make_room()
         if self._size_bytes > self.bound_bytes:
-            self._reset(self.bound_bytes)
+            self._allocate(self.bound_bytes)
         return batches
 
     def _make_room(self) -> None:
@@ -72,9 +82,9 @@ class Cache:
             rehash(slots, larger)
             self.table = self.table._replace(slots=larger)
         elif self._has_served:
-            self._reset(self.bound_bytes)
+            self._clear()
         elif len(self.table.records) < ENTRY_MASK:  # One line needs more than the bound.
-            self._reset(_GROWTH * self._size_bytes)
+            self._allocate(_GROWTH * self._size_bytes)
         else:
             raise SeamwiseError("the lattice of one line needs more than 8 GiB; split the line")
 
