@@ -1,14 +1,17 @@
 """Options that several commands share, so that they are spelled and explained alike."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 FILE = click.Path(path_type=Path)
 
 
-class Size(click.ParamType):
+class Size(click.ParamType[tuple[int, ...]]):
     """Positive sizes joined by x, height before width: 48x128."""
 
     name = "size"
@@ -23,7 +26,7 @@ class Size(click.ParamType):
         return tuple(map(int, parts))
 
 
-class NamedShape(click.ParamType):
+class NamedShape(click.ParamType[tuple[str, tuple[int, ...]]]):
     name = "NAME=1x3x48x128"
 
     def convert(self, value: Any, param: Any, ctx: Any) -> tuple[str, tuple[int, ...]]:
@@ -73,11 +76,11 @@ allow_pipes = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def output(description: str) -> Any:
+def output(description: str) -> Callable[[Command], Command]:
     return click.option("-o", "--output", type=FILE, required=True, help=description)
 
 
-def model(command: Any) -> Any:
+def model(command: Command) -> Command:
     """MODEL, and the options that `seamwise.load` takes under the same names."""
     for option in (subsampling, outputs, inputs, shapes, weights):
         command = option(command)

@@ -76,7 +76,9 @@ def run(
     if source.format == "nnet3 folder" and not holds_features:
         from seamwise.cli.run_audio import run_audio
 
-        run_audio(model, data, output, chunk, allow_pipes)
+        if tile or pictures.given:
+            raise click.UsageError("--tile and the options for pictures do not apply to audio")
+        run_audio(model, data, output, chunk, allow_pipes, int8)
         return
     if is_table:
         from seamwise.cli.run_archive import run_archive

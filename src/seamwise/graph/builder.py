@@ -101,7 +101,7 @@ class GraphBuilder:
     def constant(self, operand: ArrayLike, name: str | None = None) -> ir.Value:
         name = name or self._fresh_name("constant")
         tensor = ir.tensor(as_array(operand), name=name)
-        value = ir.val(name, tensor.dtype, tensor.shape, const_value=tensor)
+        value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
         self._root.register_initializer(value)
         return value
 

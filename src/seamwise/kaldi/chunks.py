@@ -49,7 +49,7 @@ class OnlineIvectors:
     period: int
 
     def at(self, times: Any) -> Floats:
-        return self.rows.take(np.asarray(times) // self.period, axis=0, mode="clip")
+        return np.asarray(self.rows.take(times // self.period, axis=0, mode="clip"))
 
 
 @dataclass(frozen=True)

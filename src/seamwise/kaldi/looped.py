@@ -71,7 +71,7 @@ class LoopedNetwork:
 def ivector_times(times: np.ndarray, chunk: int, right_context: int) -> np.ndarray:
     """For input frames, the end of the input that had arrived when their block was first read."""
     first_chunk = np.maximum((times // chunk * chunk - right_context) // chunk, 0)
-    return (first_chunk + 1) * chunk + right_context
+    return np.asarray((first_chunk + 1) * chunk + right_context)
 
 
 def with_ivector_per_frame(steps: Steps) -> Steps:

@@ -56,4 +56,4 @@ class XvectorExtractor:
                 )
             self._shortest_computable = len(chunk)
         feeds = checked_feeds(self._steps, {self._steps.inputs[0]: chunk})
-        return self._session(feeds)[self._steps.outputs[0]][0, 0]
+        return self._session(feeds)[self._steps.outputs[0]].reshape(-1)

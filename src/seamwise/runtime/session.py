@@ -16,8 +16,14 @@ from seamwise.errors import SeamwiseError
 Arrays = dict[str, NDArray[Any]]
 Shape = tuple[int | str, ...]
 
-_RUNTIME_ERRORS = tuple(
-    kind for kind in vars(native).values() if isinstance(kind, type) and issubclass(kind, Exception)
+_RUNTIME_ERRORS: tuple[type[Exception], ...] = (
+    *(
+        kind
+        for kind in vars(native).values()
+        if isinstance(kind, type) and issubclass(kind, Exception)
+    ),
+    RuntimeError,
+    UnicodeDecodeError,
 )
 _NUMPY_NAMES = {"float": "float32", "double": "float64", "string": "object"}
 
@@ -57,7 +63,7 @@ def runtime_errors(doing: str) -> Iterator[None]:
     """Report ONNX Runtime's failures as bad input."""
     try:
         yield
-    except (*_RUNTIME_ERRORS, RuntimeError, UnicodeDecodeError) as error:
+    except _RUNTIME_ERRORS as error:
         cause = " ".join(str(error).split(" : ", 3)[-1].split())
         raise SeamwiseError(f"ONNX Runtime cannot {doing}: {cause}") from None
 

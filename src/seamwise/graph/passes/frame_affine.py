@@ -76,7 +76,8 @@ def matrix_of(node: ir.Node | None) -> NDArray[Any] | None:
 
 
 def is_time_slice(node: ir.Node) -> bool:
-    return node.op_type == "Slice" and np.array_equal(constant_of(node.inputs[3]), [1])  # type: ignore[arg-type]
+    axes = constant_of(node.inputs[3]) if node.op_type == "Slice" else None
+    return axes is not None and axes.tolist() == [1]
 
 
 def _operand(node: ir.Node) -> Vector | None:
@@ -137,10 +138,10 @@ class _Folder:
 
     def collapse(self, node: ir.Node) -> ir.Value | None:
         """Case 5, at the last node of a run of Mul and Add."""
-        reader = only_reader(node.outputs[0])
-        if _operand(node) is None or (reader and _operand(reader) is not None):
+        reader, operand = only_reader(node.outputs[0]), _operand(node)
+        if operand is None or (reader and _operand(reader) is not None):
             return None
-        inner, operand = _peel(_first_input(node), unshared=True), _operand(node)
+        inner = _peel(_first_input(node), unshared=True)
         if node.op_type == "Mul":
             whole = _Affine(inner.base, inner.scale * operand, inner.offset * operand)
         else:

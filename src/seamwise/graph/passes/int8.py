@@ -57,8 +57,11 @@ def _codes(
 
 
 def _integer_product(build: GraphBuilder, x: ir.Value | None, matrix: NDArray[Any]) -> ir.Value:
-    codes, steps = _codes(matrix, (0,), _PRODUCT_LIMIT)
-    x_codes, x_step, x_zero = build.ops(3, "DynamicQuantizeLinear", x)
+    # All features share one step, so each is first weighed by how much the matrix makes of it.
+    importance = np.linalg.norm(matrix, axis=1)
+    importance = np.maximum(importance, max(importance.max() * 1e-9, np.finfo(np.float32).tiny))
+    codes, steps = _codes(matrix / importance[:, None], (0,), _PRODUCT_LIMIT)
+    x_codes, x_step, x_zero = build.ops(3, "DynamicQuantizeLinear", build.op("Mul", x, importance))
     product = build.op("MatMulInteger", x_codes, codes, x_zero, np.zeros(steps.size, np.int8))
     floats = build.op("Cast", product, to=ir.DataType.FLOAT)
     return build.op("Mul", floats, build.op("Mul", x_step, steps[0]))

@@ -144,7 +144,7 @@ def computable_outputs(steps: Steps, start: int, width: int) -> Flags:
     def lookup(name: str, wanted: Times) -> Flags:
         if name not in known:  # A recurrence's own past, which is optional.
             return np.zeros(wanted.shape, bool)
-        return known[name].take(wanted - times[0], mode="clip")
+        return np.asarray(known[name].take(wanted - times[0], mode="clip"))
 
     for step in by_requirement(steps):
         flags = np.ones(times.shape, bool)
