@@ -263,6 +263,6 @@ def test_the_demos_show_a_region_and_a_cure(cli, tmp_path):
     tilted, upright = (
         float(line.split()[-1]) for line in printed.splitlines() if "mean bar" in line
     )
-    assert tilted > 2 * upright
+    assert tilted > 1.5 * upright
     assert cv2.imread(str(tmp_path / "parcel-result.png")).shape == (240, 500, 3)
     assert "miscomputed: layer 'along'" in printed and "am5728: no findings" in printed

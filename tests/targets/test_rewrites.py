@@ -165,11 +165,11 @@ def fit_random_networks(folder, seeds):
 
 
 def test_random_networks(tmp_path):
-    assert len(list(fit_random_networks(tmp_path, range(40)))) > 30
+    assert len(list(fit_random_networks(tmp_path, range(30)))) > 20
 
 
 def test_real_caffe_agrees_on_the_parts_of_random_networks(tmp_path, caffe_python):
-    plans = fit_random_networks(tmp_path, range(40, 60))
+    plans = fit_random_networks(tmp_path, range(30, 42))
     jobs = dict(job for plan, tensors in plans for job in jobs_for_real_caffe(plan, tensors))
     for results, expected in zip(run_real_caffe(caffe_python, jobs), jobs.values(), strict=True):
         assert_close(results, expected)

@@ -49,7 +49,7 @@ def _as_onnx(source: CaffeSource, target: Target) -> list[Finding]:
     for layer, cause in outline.bad_weights.items():
         raise SeamwiseError(f"{layer}: {cause}")
     lines = {row.layer.name: row.layer.line for row in outline.layers}
-    findings = edgeai.check(outline.static.model, target, lines)
+    findings = edgeai.check(outline.model(), target, lines)
     for layer, advice in outline.advice.items():
         problem = unsupported("this layer has no ONNX form", Reference.OPERATORS)
         remedy = Remedy(False, f"fit cannot read this layer. {advice}")

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import onnx_ir as ir
+
 from seamwise.caffe.document import Layer
 from seamwise.caffe.layers import LAYER_TYPES
 from seamwise.caffe.schema import NetParameter, enum_name
@@ -15,7 +17,7 @@ from seamwise.caffe.writer import prototxt_text
 from seamwise.errors import SeamwiseError
 from seamwise.source import Options
 from seamwise.targets.findings import by
-from seamwise.targets.static import Shapes, StaticModel, at_fixed_size
+from seamwise.targets.static import Shapes, at_fixed_size
 
 logger = logging.getLogger(__name__)
 Shape = tuple[int, ...]
@@ -31,13 +33,19 @@ class Sized:
 
 @dataclass(frozen=True)
 class Outline:
-    """`advice` is for the layers that `fit` cannot read; `bad_weights` says what does not fit."""
+    """`sound` is the model, or a stand-in for it.
+
+    `advice` is for the layers that `fit` cannot read; `bad_weights` says what does not fit.
+    """
 
     shapes: Shapes
     layers: list[Sized]
-    static: StaticModel
+    sound: CaffeSource
     advice: dict[Layer, str]
     bad_weights: dict[Layer, str]
+
+    def model(self) -> ir.Model:
+        return at_fixed_size(self.sound.outline(), self.shapes).model
 
 
 def outline_of(source: CaffeSource) -> Outline:
@@ -57,7 +65,7 @@ def outline_of(source: CaffeSource) -> Outline:
         for layer, problem in problems.items()
         if layer not in advice
     }
-    return Outline(shapes, rows, at_fixed_size(sound.outline(), shapes), advice, bad_weights)
+    return Outline(shapes, rows, sound, advice, bad_weights)
 
 
 def _counted(shapes: Iterable[tuple[int | str, ...] | None]) -> tuple[Shape, ...]:

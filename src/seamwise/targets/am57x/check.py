@@ -55,7 +55,7 @@ class _Remedies:
 
 def check_caffe(source: CaffeSource, target: Target) -> list[Finding]:
     outline = outline_of(source)
-    placement = place(outline.static.model, target)
+    placement = place(outline.model(), target)
     remedies = _Remedies(placement, target)
     findings = [
         Finding.of(p.trap.problem, p.name, p.kind, p.line, _remedy(p, outline, remedies))
