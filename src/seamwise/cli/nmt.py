@@ -1,20 +1,26 @@
 """`seamwise nmt`."""
 
 import os
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
 from seamwise.cli import options
 from seamwise.errors import SeamwiseError, located, require_train_extra
+from seamwise.files import atomic_file
 from seamwise.nmt.settings import CHOICES, Settings
+
+Command = TypeVar("Command", bound=Callable[..., None])
 
 FILE = options.FILE
 NEEDED = ("torch", "transformers", "accelerate", "safetensors", "sacrebleu")
 
 
-def setting(flag: str, kind: Any, description: str) -> Any:
+def setting(flag: str, kind: Any, description: str) -> Callable[[Command], Command]:
     """An option for the field of `Settings` with that name, which supplies default and choices."""
     name = flag.removeprefix("--").replace("-", "_")
     if name in CHOICES:
@@ -35,7 +41,7 @@ def nmt() -> None:
 @click.option("--target", type=FILE, required=True, help="Its translation, line for line.")
 @click.option("--valid-source", type=FILE, required=True, help="Held-out text.")
 @click.option("--valid-target", type=FILE, required=True, help="Its translation.")
-@options.output("The folder for the model, its metrics and its checkpoint.")
+@click.option("-o", "--output", type=FILE, required=True, help="The folder for model and metrics.")
 @click.option("--from", "start_from", type=FILE, help="Fine-tune this Marian folder.")
 @setting("--size", str, "The model and its defaults.  [default: by the number of pairs]")
 @setting("--spm", FILE, "Use this SentencePiece model instead of training one.")
@@ -80,18 +86,27 @@ def train(output: Path, **settings: Any) -> None:
 
 @nmt.command()
 @click.argument("folder", metavar="DIR", type=FILE)
-@click.argument("text", default="-")
+@click.argument("text", default="-", type=click.Path(exists=True, allow_dash=True, dir_okay=False))
 @click.option("-o", "--output", type=FILE, help="Write here instead of to standard output.")
 @click.option("--reference", type=FILE, help="Score against these translations: BLEU and chrF.")
-@click.option("--beam", default=5, show_default=True, metavar="N", help="1 is greedy search.")
+@click.option(
+    "--beam",
+    type=click.IntRange(1, 256),
+    default=5,
+    show_default=True,
+    metavar="N",
+    help="1 is greedy search.",
+)
 @click.option(
     "--segmentations",
+    type=click.IntRange(1, 512),
     default=1,
     metavar="N",
     help="Translate the N best segmentations of each line, and keep the likeliest result.",
 )
 @click.option(
     "--length-penalty",
+    type=click.FloatRange(-10, 10),
     default=1.0,
     show_default=True,
     metavar="X",
@@ -118,22 +133,18 @@ def translate(
     **search: Any,
 ) -> None:
     """Translate TEXT, or standard input, with the model in DIR: one line out for each line in."""
-    from contextlib import nullcontext
-
-    from seamwise.files import atomic_file
+    require_train_extra(*NEEDED)
+    from seamwise.nmt.scores import describe_scores
+    from seamwise.nmt.translator import Translator
     from seamwise.subword import read_lines
 
-    require_train_extra(*NEEDED)
+    translator = Translator(folder, device=device, threads=threads)
     name = "standard input" if text == "-" else text
     lines = list(read_lines(text))
     references = list(read_lines(reference)) if reference else None
     if references is not None and (len(references) != len(lines) or not lines):
         raise SeamwiseError(f"{reference} has {len(references)} lines, and {name} {len(lines)}")
-    from seamwise.nmt.scores import describe_scores
-    from seamwise.nmt.translator import Translator
-
-    translator = Translator(folder, device=device, threads=threads)
-    with atomic_file(output) if output else nullcontext(click.get_binary_stream("stdout")) as file:
+    with atomic_file(output) if output else nullcontext(sys.stdout.buffer) as file:
         with located(name):
             translations = translator.translate(lines, **search)
         file.writelines(f"{line}\n".encode() for line in translations)
@@ -144,7 +155,7 @@ def translate(
 
 
 @nmt.command()
-@options.output("The folder for the six files.")
+@click.option("-o", "--output", type=FILE, required=True, help="The folder for the six files.")
 def example(output: Path) -> None:
     """Write a small English-German corpus to try training on."""
     from seamwise.nmt.example import write_example

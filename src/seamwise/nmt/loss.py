@@ -30,5 +30,5 @@ def summed_cross_entropy(
     logits: torch.Tensor, labels: torch.Tensor, smoothing: float
 ) -> torch.Tensor:
     """The sum over the rows of `logits` whose label is not negative. It allows one backward."""
-    loss: torch.Tensor = _SmoothedCrossEntropy.apply(logits, labels, smoothing)
+    loss: torch.Tensor = _SmoothedCrossEntropy.apply(logits, labels, smoothing)  # type: ignore[no-untyped-call]
     return loss

@@ -29,6 +29,9 @@ def new_model(shape: Shape, vocabulary: Vocabulary, dropout: float) -> MarianMTM
         "forced_eos_token_id": end,
     }
     sizes = {"layers": shape.layers, "attention_heads": shape.heads, "ffn_dim": 4 * shape.width}
+    halves: dict[str, Any] = {
+        f"{half}_{name}": size for half in ("encoder", "decoder") for name, size in sizes.items()
+    }
     config = MarianConfig(
         vocab_size=len(vocabulary.source.ids),
         d_model=shape.width,
@@ -38,7 +41,7 @@ def new_model(shape: Shape, vocabulary: Vocabulary, dropout: float) -> MarianMTM
         dropout=dropout,
         # Small residual branches let post-norm layers start with a short warm-up.
         init_std=math.sqrt(0.4 / shape.width),
-        **{f"{half}_{name}": n for half in ("encoder", "decoder") for name, n in sizes.items()},
+        **halves,
         **tokens,
     )
     model = MarianMTModel(config)
@@ -87,7 +90,7 @@ def _load_model(folder: Path, **config_changes: Any) -> MarianMTModel:
     _require_files(folder, ("config.json", WEIGHTS))
     try:
         with quiet_transformers():
-            model, report = MarianMTModel.from_pretrained(
+            loaded: Any = MarianMTModel.from_pretrained(
                 folder,
                 local_files_only=True,
                 use_safetensors=True,
@@ -97,10 +100,10 @@ def _load_model(folder: Path, **config_changes: Any) -> MarianMTModel:
             )
     except Exception as error:  # A bad config surfaces as one of many unrelated types.
         raise SeamwiseError(f"{folder}: cannot read the model: {_gist(error)}") from None
-    if report["missing_keys"]:
-        raise SeamwiseError(f"{folder}: not a Marian model: it lacks {min(report['missing_keys'])}")
-    loaded: MarianMTModel = model
-    return loaded
+    if missing := loaded[1]["missing_keys"]:
+        raise SeamwiseError(f"{folder}: not a Marian model: it lacks {min(missing)}")
+    model: MarianMTModel = loaded[0]
+    return model
 
 
 def save(model: MarianMTModel, vocabulary: Vocabulary, folder: Path, scratch: Path) -> None:

@@ -108,7 +108,7 @@ def generate(
         )
         rule = _Limits(limits.repeat_interleave(search.beam), pad, end)
         with quiet_transformers():
-            rows: Any = model.generate(  # type: ignore[misc]
+            rows: Any = model.generate(
                 input_ids=source.clamp(min=0),
                 attention_mask=mask.long(),
                 generation_config=config,

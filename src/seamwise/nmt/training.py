@@ -20,13 +20,13 @@ from seamwise.nmt.run import Parts, Run
 from seamwise.nmt.settings import SHAPES, Recipe, Settings, option
 from seamwise.nmt.validation import Validator
 from seamwise.nmt.vocabulary import Vocabulary
-from seamwise.subword import prepare, train_model
+from seamwise.subword import Corpus, prepare, train_model
 from seamwise.subword.loader import Loader
 from seamwise.train.loop import Loop, Team, fingerprint, start_team
 
 logger = logging.getLogger(__name__)
 
-WORK, CHECKPOINT, LOCK = "training", "checkpoint.safetensors", "seamwise.lock"
+WORK, CHECKPOINT, MARKER = "training", "checkpoint.safetensors", ".seamwise-nmt"
 RESULTS = ("config.json", marian.WEIGHTS, *marian.TOKENIZER_FILES, METRICS, CURVE, WORK)
 # Beside the data, the subwords and the recipe, these must not change within a run.
 BINDING = (
@@ -65,14 +65,14 @@ def _claimed(team: Team, folder: Path, settings: Settings) -> Iterator[None]:
         if settings.start_from and Path(settings.start_from).resolve() == folder.resolve():
             raise SeamwiseError(f"{folder}: is the model of --from; choose another output")
         taken = [name for name in RESULTS if (folder / name).exists()]
-        if taken and not (folder / WORK / LOCK).exists():
+        if taken and not (folder / WORK / MARKER).exists():
             raise SeamwiseError(
                 f"{folder}: holds a {taken[0]} but no run to resume; choose another output"
             )
         (folder / WORK).mkdir(parents=True, exist_ok=True)
-        (folder / WORK / LOCK).touch()
+        (folder / WORK / MARKER).touch()
         try:
-            locks.enter_context(FileLock(folder / WORK / f".{LOCK}", timeout=0))
+            locks.enter_context(FileLock(folder / WORK / ".run.lock", timeout=0))
         except Timeout:
             raise SeamwiseError(f"{folder}: another run is training in this folder") from None
 
@@ -90,7 +90,7 @@ def _assemble(team: Team, settings: Settings, survey: texts.Survey, folder: Path
     work, recipe = folder / WORK, settings.recipe_for(survey.pairs)
     spm_files = _spm_files(team, settings, survey, work)
     model, vocabulary = _model(settings, survey, spm_files)
-    marian.freeze_fixed_weights(model.to(team.device))  # type: ignore[arg-type]
+    marian.freeze_fixed_weights(model.to(team.device))
     positions = model.config.max_position_embeddings
     validator = Validator(
         team, vocabulary, texts.validation_pairs(settings), positions, Path(settings.valid_source)
@@ -99,9 +99,8 @@ def _assemble(team: Team, settings: Settings, survey: texts.Survey, folder: Path
     samplers = samplers_for(sampling, spm_files, settings.seed)
     longest = min(settings.max_length, recipe.batch_tokens - 1, positions - 1 - bool(survey.tags))
     sides = [_untagged_source(team, settings, survey, work), settings.target]
-    team.on_each_machine(lambda: _prepare(sides, spm_files, work))
     loader = Loader(
-        prepare(sides, spm_files, work / "corpus"),
+        _corpus(team, sides, spm_files, work / "corpus"),
         samplers,
         recipe.batch_tokens,
         max_length=longest + 1,
@@ -197,8 +196,12 @@ def _untagged_source(team: Team, settings: Settings, survey: texts.Survey, work:
     return path
 
 
-def _prepare(sides: list[PathLike], spm_files: list[Path], work: Path) -> None:
-    prepare(sides, spm_files, work / "corpus")
+def _corpus(team: Team, sides: list[PathLike], spm_files: list[Path], folder: Path) -> Corpus:
+    def write() -> None:
+        prepare(sides, spm_files, folder)
+
+    team.on_each_machine(write)
+    return Corpus(folder)
 
 
 def _identity(

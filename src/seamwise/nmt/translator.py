@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from seamwise.errors import SeamwiseError
+from seamwise.errors import SeamwiseError, located
 from seamwise.files import PathLike
 from seamwise.nmt import marian
 from seamwise.nmt.search import Search, generate, log_probabilities
@@ -12,7 +12,7 @@ from seamwise.train.loop.team import limited_threads, torch_device
 
 MOST_SEGMENTATIONS = 512
 MOST_BEAMS = 256
-# Lines are sorted by length within a window, which bounds memory and lets output start early.
+# Lines are sorted by length within a window, which bounds the memory that ids take.
 WINDOW_LINES = 2000
 
 
@@ -30,7 +30,7 @@ class Translator:
         self._threads = threads
         with limited_threads(threads):
             model, self._vocabulary = marian.load(Path(folder))
-        self._model = model.to(place).eval()  # type: ignore[arg-type]
+        self._model = model.to(place).eval()
         self._positions: int = self._model.config.max_position_embeddings
 
     def translate(
@@ -52,8 +52,9 @@ class Translator:
         if isinstance(lines, str):
             raise SeamwiseError("translate takes a list of lines, not one string")
         self._check_search(beam, segmentations, length_penalty)
-        if not truncate:
-            self._check_lengths(lines)
+        for number, line in enumerate(lines, 1):
+            with located(f"line {number}"):
+                self._check_line(line, truncate)
         search = Search(beam, length_penalty, batch_tokens)
         translations: list[str] = []
         with limited_threads(self._threads), progress_bar("translating", len(lines)) as advance:
@@ -94,15 +95,14 @@ class Translator:
             return [[*ranked[0][: self._positions - 1], self._vocabulary.source_end]]
         return [ids for ids in ranked if len(ids) <= self._positions]
 
-    def _check_lengths(self, lines: Sequence[str]) -> None:
-        for number, line in enumerate(lines, 1):
-            for ids in self._vocabulary.encode_source(line):
-                if len(ids) > self._positions:
-                    raise SeamwiseError(
-                        f"line {number}: too long to translate: {len(ids) - 1} pieces, and the "
-                        f"model takes {self._positions - 1}. Split it into sentences, or pass "
-                        "--truncate to translate its start"
-                    )
+    def _check_line(self, line: str, truncate: bool) -> None:
+        for ids in self._vocabulary.encode_source(line):
+            if len(ids) > self._positions and not truncate:
+                raise SeamwiseError(
+                    f"too long to translate: {len(ids) - 1} pieces, and the model takes "
+                    f"{self._positions - 1}. Split it into sentences, or pass --truncate to "
+                    "translate its start"
+                )
 
     def _check_search(self, beam: int, segmentations: int, length_penalty: float) -> None:
         if not 1 <= beam <= MOST_BEAMS:

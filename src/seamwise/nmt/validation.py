@@ -6,10 +6,10 @@ from pathlib import Path
 
 from transformers import MarianMTModel
 
-from seamwise.errors import SeamwiseError
+from seamwise.errors import SeamwiseError, located
 from seamwise.nmt.scores import bleu_and_chrf
 from seamwise.nmt.search import Search, generate, log_probabilities
-from seamwise.nmt.vocabulary import Vocabulary
+from seamwise.nmt.vocabulary import Vocabulary, split_tag
 from seamwise.progress import with_progress
 from seamwise.train.loop import Team
 
@@ -28,6 +28,9 @@ class Validator:
         name: Path,
     ) -> None:
         self._team, self._vocabulary = team, vocabulary
+        if vocabulary.tags:
+            with located(name):
+                vocabulary.require_tags(filter(None, (split_tag(line)[0] for line, _ in pairs)))
         usable = [
             (source, target, reference)
             for line, reference in pairs
@@ -40,7 +43,9 @@ class Validator:
         if left_out := len(pairs) - len(usable):
             logger.warning("%s: left out %d empty or too long pairs", name, left_out)
         own = usable[team.rank :: team.size]
-        self._sources, self._targets, self._references = ([p[n] for p in own] for n in range(3))
+        self._sources = [source for source, _, _ in own]
+        self._targets = [target for _, target, _ in own]
+        self._references = [reference for _, _, reference in own]
 
     def loss(self, model: MarianMTModel, batch_tokens: int) -> float:
         """Nats for each target piece, without label smoothing."""

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,7 +50,7 @@ class Side:
 
 
 class Vocabulary:
-    def __init__(self, tokenizer: MarianTokenizer) -> None:
+    def __init__(self, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         target_ids = tokenizer.target_encoder if tokenizer.separate_vocabs else tokenizer.encoder
         unknown = str(tokenizer.unk_token)
@@ -57,6 +58,7 @@ class Vocabulary:
         self.target = Side(tokenizer.spm_target, target_ids, unknown)
         self.source_end: int = tokenizer.encoder[str(tokenizer.eos_token)]
         self.target_end: int = target_ids[str(tokenizer.eos_token)]
+        self.tags = [piece for piece in tokenizer.encoder if split_tag(piece)[0]]
         special = set(tokenizer.all_special_tokens)
         self._printed = {number: p for p, number in target_ids.items() if p not in special}
 
@@ -73,24 +75,25 @@ class Vocabulary:
         with TemporaryDirectory() as folder, quiet_transformers():
             listing = Path(folder, "vocab.json")
             listing.write_text(json.dumps({piece: n for n, piece in enumerate(ordered)}))
-            files = map(str, (source_spm, target_spm, listing))
+            files = str(source_spm), str(target_spm), str(listing)
             return cls(MarianTokenizer(*files, model_max_length=POSITIONS))
 
     def require_tags(self, tags: Iterable[str]) -> None:
         for tag in tags:
             if tag not in self.source.ids:
-                known = [piece for piece in self.source.ids if split_tag(piece)[0]]
-                listed = " ".join(known[:20]) + " ..." * (len(known) > 20)
+                listed = " ".join(self.tags[:20]) + " ..." * (len(self.tags) > 20)
                 raise SeamwiseError(
                     f"the model does not know the language tag {tag[:40]}; "
                     f"it has {listed or 'none'}"
                 )
 
     def encode_source(self, line: str, segmentations: int = 1) -> list[list[int]]:
-        """The line's best segmentations, best first, each ended. None for a blank line."""
+        """The line's best segmentations, best first, each ended. A blank line has none."""
         tag, text = split_tag(line)
-        if tag not in self.source.ids:
+        if not self.tags:
             tag, text = "", line
+        elif tag:
+            self.require_tags([tag])
         best = self.source.spm.encode(text, out_type=str)
         if not best:
             return []

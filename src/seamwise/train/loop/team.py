@@ -4,14 +4,18 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import timedelta
 
 import numpy as np
 import torch
-from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 from accelerate.state import AcceleratorState
 from accelerate.utils import broadcast
 
 from seamwise.errors import SeamwiseError
+
+# The others wait while the main process reads a large corpus.
+LONGEST_WAIT = timedelta(hours=6)
 
 
 class Team:
@@ -108,9 +112,12 @@ def start_team(
     accelerator = Accelerator(
         cpu=device == "cpu",
         mixed_precision=_mixed_precision(precision, device),
-        # This also stops the regrouping of gradients after the first update, which would make a
-        # resumed run add them up in another order.
-        kwargs_handlers=[DistributedDataParallelKwargs(find_unused_parameters=True)],
+        kwargs_handlers=[
+            InitProcessGroupKwargs(backend=None, timeout=LONGEST_WAIT),
+            # This also stops the regrouping of gradients after the first update, which would
+            # make a resumed run add them up in another order.
+            DistributedDataParallelKwargs(find_unused_parameters=True),
+        ],
     )
     logger = logging.getLogger("seamwise")
     level = logger.level
