@@ -17,7 +17,9 @@ from seamwise.graph.builder import GraphBuilder, constant_of, tidy
 from seamwise.graph.passes.frame_affine import is_time_slice, matrix_of
 from seamwise.graph.passes.vision_support import as_part_of, only_reader, replace_node
 
-__all__ = ["rearrange_splices"]
+__all__ = ["appends_ones", "rearrange_splices"]
+
+_ONE_MORE_COLUMN = [0, 0, 0, 0, 0, 1]
 
 
 def rearrange_splices(model: ir.Model) -> None:
@@ -54,5 +56,14 @@ def _take_bias(build: GraphBuilder, node: ir.Node, matrix: NDArray[Any]) -> None
     add = only_reader(node.outputs[0])
     bias = constant_of(add.inputs[1]) if add and add.op_type == "Add" else None
     if add and bias is not None and bias.shape == matrix.shape[1:]:
-        with_ones = build.op("Pad", node.inputs[0], [0, 0, 0, 0, 0, 1], 1.0)
+        with_ones = build.op("Pad", node.inputs[0], _ONE_MORE_COLUMN, 1.0)
         replace_node(add, build.op("MatMul", with_ones, np.vstack([matrix, bias])))
+
+
+def appends_ones(node: ir.Node) -> bool:
+    """Whether this is the Pad of case 2."""
+    operands = [np.asarray(constant_of(value)).tolist() for value in node.inputs[1:]]
+    is_constant = (
+        node.op_type == "Pad" and node.attributes.get_string("mode", "constant") == "constant"
+    )
+    return is_constant and operands == [_ONE_MORE_COLUMN, 1.0]
