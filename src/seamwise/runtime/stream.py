@@ -65,7 +65,7 @@ def describe_lengths(period: int, remainders: list[int]) -> str:
 
 
 class StreamingModel:
-    """The weights that streams share. One session serves the two ends, and a lighter one the rest."""
+    """What streams share: one session for the two ends, and a lighter one for the rest."""
 
     def __init__(self, protocol: Protocol, at_ends: Session, mid_stream: Session) -> None:
         self.protocol, self.at_ends, self.mid_stream = protocol, at_ends, mid_stream
@@ -190,13 +190,16 @@ class Stream:
         for name, data in feeds.items():
             is_ready = type(data) is np.ndarray and data.dtype == types[name]
             inputs[name] = data if is_ready else as_type(name, data, types[name])
+        for name in self._side_names:
+            if name not in waiting or inputs[name].shape != waiting[name].shape:
+                _check_shape(name, inputs[name].shape, self._model.at_ends.input_shapes[name], None)
         counts = set()
         for name, axis, _ in self._cuts:
             shape, earlier = inputs[name].shape, waiting.get(name)
             known = self._model.at_ends.input_shapes[name] if earlier is None else earlier.shape
             is_same = shape[:axis] == known[:axis] and shape[axis + 1 :] == known[axis + 1 :]
             if not is_same or len(shape) != len(known):
-                _check_chunk(name, shape, known, axis)
+                _check_shape(name, shape, known, axis)
             if earlier is not None and earlier.shape[axis]:
                 inputs[name] = np.concatenate((earlier, inputs[name]), axis)
             counts.add(inputs[name].shape[axis])
@@ -259,8 +262,8 @@ class Stream:
         self._seen, self._is_finished = int(saved[SEEN]), False
 
 
-def _check_chunk(
-    name: str, shape: tuple[int, ...], known: tuple[int | str, ...], axis: int
+def _check_shape(
+    name: str, shape: tuple[int, ...], known: tuple[int | str, ...], axis: int | None
 ) -> None:
     wanted = ["frames" if place == axis else size for place, size in enumerate(known)]
     pairs = zip(shape, wanted, strict=False)

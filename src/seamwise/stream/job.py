@@ -69,7 +69,7 @@ class Job:
         """Change one number of a list that the node takes as an input."""
         numbers = self.input(place)
         assert numbers is not None
-        info = self.site.tensors[numbers] if numbers in self.site.tensors else None
+        info = self.site.tensors.get(numbers)
         if (known := constant_of(numbers)) is not None and isinstance(number, int):
             changed = known.copy()
             changed[entry] = min(number, np.iinfo(known.dtype).max)

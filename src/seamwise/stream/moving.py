@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import onnx_ir as ir
 
-from seamwise.graph.builder import TO_THE_END
+from seamwise.graph.builder import TO_THE_END, constant_of
 from seamwise.graph.geometry.ramp import Ramp
 from seamwise.stream.flows import Span
 from seamwise.stream.job import Job, Streamed
@@ -87,7 +87,7 @@ def pad(job: Job) -> list[Streamed]:
         value = job.zero() if given is None else job.build.op("Reshape", given, [1])
         frames = job.flows.filled(Span(flow), value, start=before > 0, end=after > 0)
     own = (axes.index(flow.axis), axes.index(flow.axis) + len(axes))
-    is_computed = job.has_free_sizes and job.input(1).const_value is None  # type: ignore[union-attr]
+    is_computed = job.has_free_sizes and constant_of(job.input(1)) is None
     if is_computed or any(size for entry, size in enumerate(pads) if entry not in own):
         for entry in own:
             job.set_entry(1, entry, 0)

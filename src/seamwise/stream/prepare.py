@@ -9,9 +9,10 @@ from onnx_ir.passes.common import LiftConstantsToInitializersPass
 from seamwise.errors import SeamwiseError
 from seamwise.graph.builder import IR_VERSION, GraphBuilder, serialize, tidy
 from seamwise.graph.editing import free_sizes
-from seamwise.graph.geometry.probing import companions, probe
+from seamwise.graph.geometry.probing import companions, inline_settled_branches, probe
 from seamwise.graph.geometry.trace import Obstacle, Trace, follow
 from seamwise.graph.passes.fold_constants import fold_constants
+from seamwise.graph.passes.free_recurrent_length import free_recurrent_length
 from seamwise.runtime.session import Compute, Session, Shape
 from seamwise.runtime.stream import LAST, METADATA_KEY, NEXT, SEEN, Protocol, StreamingModel
 from seamwise.source import Source
@@ -41,6 +42,8 @@ def streaming_graph(source: Source, axis: int) -> ir.Model:
     followed = _streamed_inputs(declared, axis)
     model = _in_recent_opset(model)
     fold_constants(model)
+    free_recurrent_length(model)
+    inline_settled_branches(model, declared)
     starts = {v: followed[str(v.name)] for v in model.graph.inputs if v.name in followed}
     trace = follow(model, probe(model, declared, followed), starts, may_be_fixed={"Reshape"})
     _check_streamable(model, trace)

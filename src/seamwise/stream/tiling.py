@@ -17,6 +17,7 @@ import onnx_ir as ir
 from seamwise.errors import SeamwiseError
 from seamwise.graph.builder import serialize
 from seamwise.graph.editing import free_sizes
+from seamwise.graph.geometry.probing import inline_settled_branches
 from seamwise.graph.geometry.trace import follow
 from seamwise.graph.passes.fold_constants import fold_constants
 from seamwise.progress import with_progress
@@ -41,6 +42,7 @@ class Tiler:
         self.shapes, self.compute = shapes, compute
         model = source.tuned_graph()
         fold_constants(model)
+        inline_settled_branches(model, source.input_shapes())
         self.output_names = [str(value.name) for value in model.graph.outputs]
         traces = image_axes(model, source.input_shapes(), shapes)
         tensors = traces[0].tensors

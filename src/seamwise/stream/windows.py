@@ -111,7 +111,9 @@ def _convolve_row(
     lifted = {
         name: [1, *attributes[name]] for name in ("strides", "dilations") if name in attributes
     }
-    image, kernel = build.op("Unsqueeze", frames, [2]), build.op("Unsqueeze", weight, [2])
+    known = constant_of(weight) if isinstance(weight, ir.Value) else weight
+    kernel = build.op("Unsqueeze", weight, [2]) if known is None else np.expand_dims(known, 2)
+    image = build.op("Unsqueeze", frames, [2])
     result = build.op("Conv", image, kernel, bias, group=attributes.get("group", 1), **lifted)
     return build.op("Squeeze", result, [2])
 

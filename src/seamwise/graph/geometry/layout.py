@@ -1,5 +1,6 @@
 """Rules for operators that move, add or drop frames without computing anything."""
 
+from contextlib import suppress
 from fractions import Fraction
 from math import prod
 from typing import Any
@@ -76,7 +77,8 @@ def reshape(site: Site) -> Step:
             site.require_equal(result.length * result.rows, size)
         return step
     if -1 in target:
-        return _reshaped(site, target.index(-1))
+        with suppress(WholeAxisError):  # It may stand for the batch, beside a fixed length.
+            return _reshaped(site, target.index(-1))
     before = prod(site.shape(site.data)[: track.axis]) * track.rows
     for axis in range(len(target)):
         if prod(site.output_shape[: axis + 1]) > before:

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 import onnx_ir as ir
 
 from seamwise.errors import SeamwiseError
+from seamwise.graph.builder import GraphBuilder
+from seamwise.graph.passes.fold_constants import fold_constants
 from seamwise.graph.shapes import Tensors, infer_shapes
 from seamwise.runtime.session import Shape
 
@@ -71,6 +73,24 @@ def probe(
         raise SeamwiseError(f"{failures[0][1]}; give the inputs' sizes with --shape")
     attempts = (infer_shapes(model, sizes, strict=False) for sizes, _ in failures)
     return max(attempts, key=len)
+
+
+def inline_settled_branches(model: ir.Model, declared: Mapping[str, Shape]) -> None:
+    """PyTorch exports `squeeze` as an If on a size. Keep the branch that every input takes."""
+    branching = [node for node in model.graph if node.op_type == "If"]
+    if not branching:
+        return
+    runs = [infer_shapes(model, s, strict=False) for s in _candidates(model, declared, {})]
+    build = GraphBuilder(model.graph)
+    for node in branching:
+        condition = test = node.inputs[0]
+        while test and (producer := test.producer()) and producer.op_type == "Cast":
+            test = producer.inputs[0]
+        known = [run[condition].value for run in runs if condition in run]
+        answers = {None if value is None else bool(value.all()) for value in known}
+        if producer and producer.op_type == "Equal" and answers in ({True}, {False}):
+            node.replace_input_with(0, build.constant(bool(answers.pop())))
+    fold_constants(model)
 
 
 def companions(declared: Mapping[str, Shape], name: str, axis: int) -> dict[str, int]:

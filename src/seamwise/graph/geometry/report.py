@@ -12,7 +12,7 @@ from seamwise.facts import AxisFacts, LayerFacts
 from seamwise.graph.builder import KIND, layer_of
 from seamwise.graph.evaluation import values_read
 from seamwise.graph.geometry.costs import multiply_adds
-from seamwise.graph.geometry.probing import companions, probe
+from seamwise.graph.geometry.probing import companions, inline_settled_branches, probe
 from seamwise.graph.geometry.ramp import IrregularError, Ramp
 from seamwise.graph.geometry.reach import Reach, reaches
 from seamwise.graph.geometry.sliding import TAKEN_AS_CHANNELS
@@ -72,6 +72,7 @@ class _Survey:
     """Every axis of every input, followed through the graph."""
 
     def __init__(self, model: ir.Model, declared: Mapping[str, Shape]) -> None:
+        inline_settled_branches(model, declared)
         self._model = model
         self.tensors: Tensors = probe(model, declared, strict=False)
         self.all_axes = list(self._follow_each(model, declared))

@@ -102,7 +102,7 @@ def transposed(site: Site) -> Step:
         (COUNT + before) // stride,
         kernel,
         (before, cropped - before),
-        least_input=max((cropped - kernel - _spatial(site, "output_padding", 0)) // stride + 2, 1),
+        least_input=max((cropped - kernel - _spatial(site, "output_padding", 0)) // stride + 2, 0),
         fixed=fixed,
     )
 
@@ -174,7 +174,6 @@ def resize(site: Site) -> Step:
         last,
         kernel=(last - first).highest() + 1,
         mode="edge",
-        least_input=-(-factor.denominator // factor.numerator),
         fixed=fixed,
     )
 

@@ -8,8 +8,8 @@ from math import lcm
 import numpy as np
 import onnx_ir as ir
 
-from seamwise.graph.builder import KIND, layer_of
-from seamwise.graph.evaluation import Array, attribute, values_read
+from seamwise.graph.builder import KIND, LAYER, layer_of
+from seamwise.graph.evaluation import Array, attribute, bodies_of, values_read
 from seamwise.graph.geometry import framewise, layout, sliding
 from seamwise.graph.geometry.arithmetic import compute_sizes
 from seamwise.graph.geometry.ramp import COUNT, IrregularError, Ramp
@@ -19,7 +19,7 @@ from seamwise.graph.shapes import Tensors
 _RULES = {**framewise.RULES, **layout.RULES, **sliding.RULES}
 EVERY_OPERATOR = frozenset(_RULES)
 _SLIDING = (Kind.WINDOW, Kind.TRANSPOSED, Kind.RESIZE, Kind.RECURRENCE)
-_USES_THE_LENGTH = "computes with the length of the whole axis"
+_USES_THE_LENGTH = "needs the length of the whole axis, or positions in it"
 
 
 @dataclass(frozen=True)
@@ -83,27 +83,29 @@ class Trace:
 
     def explain(self, obstacle: Obstacle, done: str) -> str:
         """Why the model cannot be `done` ("streamed" or "tiled"), and where to cut it."""
-        value = self._last_tensor_before(obstacle)
-        if value is None or value.is_graph_input():
-            return f"{obstacle}, so the model cannot be {done} from its input; --inputs cuts it"
+        name = self._last_tensor_before(obstacle)
+        if name is None:
+            return f"{obstacle}, so the model cannot be {done}; --inputs can cut it after that"
         return (
-            f"{obstacle}; the model can be {done} up to the tensor {value.name!r} "
-            f"(--outputs {shlex.quote(str(value.name))})"
+            f"{obstacle}; the model can be {done} up to the tensor {name!r} "
+            f"(--outputs {shlex.quote(name)})"
         )
 
-    def _last_tensor_before(self, obstacle: Obstacle) -> ir.Value | None:
-        """The latest tensor above `obstacle` at which the model can be cut."""
+    def _last_tensor_before(self, obstacle: Obstacle) -> str | None:
+        """The latest tensor above `obstacle` that lies between layers, by its name for users."""
+        spoiled = [obstacle.node, *(node for v in self.obstacles if (node := v.producer()))]
+        spoiled += [inner for node in spoiled for body in bodies_of(node) for inner in body]
+        spoiled_layers = {layer_of(node) for node in spoiled}
         seen, waiting = set(), values_read(obstacle.node)
-        while waiting:
-            value = waiting.pop(0)
-            producer = value.producer()
-            is_inside_layer = producer and layer_of(producer) == layer_of(obstacle.node)
-            track = None if value in self.obstacles else self.tracks.get(value)
-            if track and track.rows == 1 and not is_inside_layer:
-                return value
-            if producer and producer not in seen:
-                seen.add(producer)
-                waiting += values_read(producer)
+        for value in waiting:
+            if (producer := value.producer()) is None or producer in seen:
+                continue
+            layer, track = layer_of(producer), self.tracks.get(value)
+            if track and track.rows == 1 and layer not in spoiled_layers:
+                is_inner = LAYER in producer.metadata_props and f"{layer}/" in str(value.name)
+                return layer if is_inner else value.name
+            seen.add(producer)
+            waiting += values_read(producer)
         return None
 
 
@@ -133,7 +135,7 @@ def _visit(trace: Trace, site: Site, may_be_fixed: Container[str]) -> None:
         return
     if node.op_type == "Shape" and read[0] in trace.sizes:
         return
-    obstacle = next((trace.obstacles[value] for value in read if value in trace.obstacles), None)
+    obstacle = _inherited(trace, node, read)
     try:
         if any(value in trace.tracks for value in read):
             _apply(trace, site, _step(site, may_be_fixed))
@@ -148,6 +150,17 @@ def _visit(trace: Trace, site: Site, may_be_fixed: Container[str]) -> None:
         _keep_the_axis(trace, site)
     if obstacle:
         trace.obstacles.update(dict.fromkeys(node.outputs, obstacle))
+
+
+def _inherited(trace: Trace, node: ir.Node, read: list[ir.Value]) -> Obstacle | None:
+    """Arithmetic on the length is blamed on the first layer that applies it to the data."""
+    obstacles = [trace.obstacles[value] for value in read if value in trace.obstacles]
+    for obstacle in obstacles:
+        if any(value in trace.tracks for value in values_read(obstacle.node)):
+            return obstacle
+    if obstacles and any(value in trace.tracks for value in read):
+        return Obstacle(node, _USES_THE_LENGTH)
+    return obstacles[0] if obstacles else None
 
 
 def _step(site: Site, may_be_fixed: Container[str]) -> Step:
