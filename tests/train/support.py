@@ -24,7 +24,8 @@ def classifier(
 ):
     """From 4 features to 3 classes."""
     return (
-        "input-node name=input dim=4\ninput-node name=ivector dim=2\n"
+        "input-node name=input dim=4\n"
+        + "input-node name=ivector dim=2\n" * ("ivector" in first_input)
         + node("one.affine", "Affine", first_input, f"input-dim={dim} output-dim=8")
         + node("one.relu", "RectifiedLinear", "one.affine", "dim=8")
         + node("one.norm", "BatchNorm", "one.relu", "dim=8")

@@ -8,7 +8,7 @@ from torch.utils.data import DataLoader
 import seamwise
 from seamwise import SeamwiseError
 from seamwise.train import ChunkDataset, Context, Conv, Dense, ImportedModule, Stack, nnet3
-from seamwise.train.chunks import Chunks
+from seamwise.train.chunks import Chunks, Cutter
 from seamwise.train.utterances import Utterance
 from tests.train.support import classifier, write_arrays, write_corpus, write_labels, write_model
 
@@ -55,6 +55,15 @@ def test_chunks_of_an_imported_model_equal_its_whole_output(spliced, subsampling
     output = ImportedModule(source, source.core_graph())(batch["input"])[batch["targets"] != -100]
     assert len(chunks) > 3
     assert_close(output, torch.tensor(whole))
+
+
+def test_short_utterances_share_a_batch_if_the_network_notices_their_ends():
+    lengths = [3, 30, 9, 4, 8, 31]
+    utterances = [Utterance("u", np.ones((n, 1), "f4"), np.full(n, n)) for n in lengths]
+    chunks = Chunks(utterances, Cutter(Context(0, 0), 40, margins=(0, 2)))
+    batches = [chunks.batch(numbers) for numbers in chunks.batches(3, np.random.default_rng(0))]
+    shapes = {(*sorted(batch["length"].tolist()), batch["input"].shape[1]) for batch in batches}
+    assert shapes == {(3, 4, 4), (8, 9, 9), (30, 31, 31)}
 
 
 def test_edges_are_repeated_and_each_chunk_has_the_online_ivector_of_its_middle():

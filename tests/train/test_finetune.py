@@ -53,7 +53,8 @@ def test_a_new_model_learns_and_reports_its_true_accuracy(config, subsampling, c
     write_model("model.raw", config)
     valid = write_corpus(10, "valid-")
     options = ["--valid-feats=ark:valid-feats.ark", "--valid-targets=ark:valid-labels.txt"]
-    options += ["--subsampling", subsampling, "--epochs", 8]
+    options += ["--subsampling", subsampling, "--epochs", 8, "--batch-size", 4]
+    options += ["--extra-left-context=2", "--extra-right-context=1"] * (config == RECURRENT)
     done = cli(*QUICK, *options, "-o", "out.raw")
     accuracy = accuracy_of("out.raw", *valid, subsampling)
     assert accuracy > 0.85
@@ -245,5 +246,4 @@ def test_a_padded_cnn_learns_the_spoken_digits(cli, cases, kaldi):
         scores.sum(0).argmax() == int(key[0]) for key, scores in read_arrays("out.ark").items()
     ]
     assert len(right) == 300
-    print("DIGITS", np.mean(right))
     assert np.mean(right) >= 0.95

@@ -1,22 +1,29 @@
 """`seamwise finetune`."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from seamwise.cli import options
 
+if TYPE_CHECKING:
+    from seamwise.train.utterances import Tables
+
+Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 COUNT = click.IntRange(1, 1_000_000)
 FRAMES = click.IntRange(0, 10_000)
 
 
-def _table(name: str, description: str, *, required: bool = False) -> Any:
+def _table(name: str, description: str, *, required: bool = False) -> Decorator:
     return click.option(name, metavar="RSPECIFIER", required=required, help=description)
 
 
-def _number(name: str, kind: click.ParamType, description: str, **more: Any) -> Any:
+def _number(name: str, kind: Any, description: str, **more: Any) -> Decorator:
     return click.option(name, type=kind, metavar="N", show_default=True, help=description, **more)
 
 
@@ -24,7 +31,7 @@ def _number(name: str, kind: click.ParamType, description: str, **more: Any) -> 
 @click.argument("path", metavar="MODEL", type=options.FILE)
 @_table("--feats", "Features, such as scp:feats.scp.", required=True)
 @_table("--targets", "A pdf-id for each frame, such as ark:pdfs.ark.", required=True)
-@options.output("The model to write, in MODEL's format.")
+@options.output("The .raw or .mdl to write, as MODEL is.")
 @_table("--ivectors", "One i-vector for each utterance, or each speaker.")
 @_table("--utt2spk", "The speakers by which --ivectors is keyed.")
 @_table("--online-ivectors", "A matrix of i-vectors for each utterance.")
@@ -61,18 +68,19 @@ def finetune(path: Path, output: Path, **given: Any) -> None:
     """
     from dataclasses import fields
 
-    from seamwise.errors import require_train_extra
+    from seamwise.errors import SeamwiseError, require_train_extra
 
     _check_usage(given)
-    _check_places(path, output)
+    _check_output(output)
     require_train_extra("torch", "accelerate", "safetensors")
     from seamwise.kaldi.source import Nnet3Source
-    from seamwise.source import Options
+    from seamwise.model import load
     from seamwise.train import finetune as training
     from seamwise.train.loop import start_team
 
-    nodes = given["output_node"] and [given["output_node"]]
-    source = Nnet3Source(path, Options(outputs=nodes, subsampling=given["subsampling"]))
+    source = load(path, outputs=given["output_node"], subsampling=given["subsampling"])._source
+    if not isinstance(source, Nnet3Source):
+        raise SeamwiseError(f"{path}: finetune trains nnet3 models; for Caffe, use to_torch()")
     recipe = training.Recipe(**{field.name: given[field.name] for field in fields(training.Recipe)})
     with start_team(given["device"], given["threads"]) as team:
         tables, valid_tables = _tables(given)
@@ -97,25 +105,17 @@ def _check_usage(given: dict[str, Any]) -> None:
         raise click.UsageError("--learning-rate must be a finite number")
 
 
-def _check_places(path: Path, output: Path) -> None:
+def _check_output(output: Path) -> None:
     """Before any time is spent."""
     from seamwise.errors import SeamwiseError
-    from seamwise.model import CAFFE_SUFFIXES
 
-    if path.is_dir():
-        raise SeamwiseError(
-            f"{path}: is a folder; name its final.mdl. If it is a chain model such as Vosk's, "
-            "finetune is not the way to adapt it"
-        )
-    if path.name.lower().endswith((*CAFFE_SUFFIXES, ".onnx")):
-        raise SeamwiseError(f"{path}: finetune trains nnet3 models; for others, use to_torch()")
     if output.is_dir():
         raise SeamwiseError(f"{output}: is a folder, but a file name is needed")
     if not output.parent.is_dir():
         raise SeamwiseError(f"{output}: the folder {output.parent} does not exist")
 
 
-def _tables(given: dict[str, Any]) -> tuple[Any, Any]:
+def _tables(given: dict[str, Any]) -> tuple[Tables, Tables | None]:
     from dataclasses import replace
 
     from seamwise.train.utterances import Tables

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from math import lcm
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, default_collate
 
 from seamwise.errors import SeamwiseError
 from seamwise.train.padded.stack import Context
@@ -14,6 +16,7 @@ from seamwise.train.utterances import Expected, Tables, Utterance, read_utteranc
 
 IGNORED = -100  # The label that PyTorch's losses skip.
 Chunk = dict[str, Tensor]
+Numbers = NDArray[np.int64]
 
 
 class ChunkDataset(Dataset[Chunk]):
@@ -72,7 +75,7 @@ class Cutter:
     ) -> None:
         if min(frames, modulus) < 1:
             raise SeamwiseError("frames and modulus must be at least 1")
-        self.context = context
+        self.context, self.margins = context, margins
         self._period = period = lcm(modulus, context.stride) // context.stride
         self._labelled, self._before = (
             -(-count // period) * period for count in (frames, margins[0])
@@ -121,13 +124,34 @@ class Chunks:
             for number, utterance in enumerate(utterances)
             for place in cutter.places(len(utterance.labels))
         )
-        self._places = np.fromiter(rows, np.dtype((np.int32, 4)))
+        self._places: NDArray[Any] = np.fromiter(rows, np.dtype((np.int32, 4)))
+        lengths = np.array([len(utterance.labels) for utterance in utterances])
+        self._widths = np.minimum(lengths[self._places[:, 0]], cutter.width)
 
     def __len__(self) -> int:
         return len(self._places)
 
     def __getitem__(self, index: int) -> Chunk:
+        return self._cut(index, self._cutter.width)
+
+    def batches(self, count: int, random: np.random.Generator) -> list[Numbers]:
+        """The chunks' numbers, shuffled into `count` batches of nearly one size.
+
+        Filler after a short utterance moves its end. Where the network would notice that,
+        utterances of like length share a batch.
+        """
+        order = random.permutation(len(self))
+        if self._cutter.margins[1]:
+            order = order[np.argsort(self._widths[order], kind="stable")]
+        batches = np.array_split(order, count)
+        return [batches[number] for number in random.permutation(count)]
+
+    def batch(self, numbers: Numbers) -> Chunk:
+        """No wider than its longest utterance."""
+        width = int(self._widths[numbers].max())
+        batch: Chunk = default_collate([self._cut(number, width) for number in numbers])
+        return batch
+
+    def _cut(self, index: int, width: int) -> Chunk:
         number, first, start, end = self._places[index].tolist()
-        return self._cutter.cut(
-            self._utterances[number], first, self._cutter.width, slice(start, end)
-        )
+        return self._cutter.cut(self._utterances[number], first, width, slice(start, end))

@@ -1,5 +1,6 @@
 """Frame-level cross-entropy training of an nnet3 model."""
 
+import hashlib
 import logging
 import math
 from collections.abc import Iterator, Sequence
@@ -15,11 +16,12 @@ from torch.nn import functional
 from torch.utils.data import default_collate
 
 from seamwise.errors import SeamwiseError, located
+from seamwise.kaldi.nnet.steps import IVECTOR
 from seamwise.kaldi.source import Nnet3Source
 from seamwise.progress import with_progress
 from seamwise.train import nnet3
 from seamwise.train.chunks import IGNORED, Chunk, Chunks, Cutter
-from seamwise.train.loop import Fingerprint, Loop, Team, fingerprint
+from seamwise.train.loop import Fingerprint, Loop, Team
 from seamwise.train.module import ImportedModule
 from seamwise.train.utterances import Tables, Utterance, digest, read_utterances
 
@@ -79,7 +81,7 @@ def finetune(
     cutter = nnet3.cutter_for(source, train, recipe.chunk, extras)
     settings = {f"--{name.replace('_', '-')}": value for name, value in asdict(recipe).items()}
     settings |= {
-        "the model": fingerprint(source.path),
+        "the model": _fingerprint(module),
         "the training data": Fingerprint(digest(train)),
         "--subsampling": source.window.subsampling,
         "--output-node": source.steps.outputs[0],
@@ -108,6 +110,13 @@ def finetune(
 
     team.on_main(finish)
     return score
+
+
+def _fingerprint(module: ImportedModule) -> Fingerprint:
+    total = hashlib.sha256()
+    for name, tensor in module.state_dict().items():
+        total.update(name.encode() + tensor.cpu().numpy().tobytes())
+    return Fingerprint(total.hexdigest())
 
 
 def _freeze(module: ImportedModule, patterns: Sequence[str], fixed: Sequence[str]) -> None:
@@ -174,12 +183,11 @@ class _Run:
 
     def _epoch(self, epoch: int, position: dict[str, Any]) -> None:
         loop, team = self.loop, self.loop.team
-        order = np.random.default_rng([self.recipe.seed, epoch]).permutation(len(self.chunks))
-        # Equal shares, because a last batch of one or two chunks would upset batch norm.
-        remaining = np.array_split(order, self.updates_per_epoch)[position["batch"] :]
+        random = np.random.default_rng([self.recipe.seed, epoch])
+        remaining = self.chunks.batches(self.updates_per_epoch, random)[position["batch"] :]
         for numbers in with_progress(remaining, f"epoch {epoch + 1}", len(remaining)):
             own = numbers[team.rank :: team.size]
-            batch = self._batch(own if len(own) else numbers[:1])
+            batch = self.chunks.batch(own if len(own) else numbers[:1])
             if not len(own):  # Every process must take part in every update.
                 batch["targets"].fill_(IGNORED)
             count = int((batch["targets"] != IGNORED).sum())
@@ -197,21 +205,15 @@ class _Run:
         rise = min((done + 1) / (WARM_UP_SHARE * total), 1)
         return self.recipe.learning_rate * rise * (1 + math.cos(math.pi * done / total)) / 2
 
-    def _batch(self, numbers: Any) -> Chunk:
-        batch: Chunk = default_collate([self.chunks[number] for number in numbers])
-        return batch
-
     def _sample(self) -> Iterator[Chunk]:
         """The same batches in every process, so that all get the same statistics."""
-        size = self.recipe.batch_size
-        numbers = np.random.default_rng(0).permutation(len(self.chunks))[
-            : size * STATISTICS_BATCHES
-        ]
-        return map(self._batch, np.array_split(numbers, -(-len(numbers) // size)))
+        count = -(-len(self.chunks) // self.recipe.batch_size)
+        batches = self.chunks.batches(count, np.random.default_rng(0))
+        return map(self.chunks.batch, batches[:STATISTICS_BATCHES])
 
     def _feeds(self, batch: Chunk) -> Chunk:
         features, *others = self.source.steps.inputs
-        return {features: batch["input"]} | {name: batch["ivector"] for name in others}
+        return {features: batch["input"]} | ({IVECTOR: batch[IVECTOR]} if others else {})
 
     def _scores(self, model: nn.Module, batch: Chunk) -> tuple[Tensor, Tensor]:
         """A row of log-probabilities, up to a constant, and a label for each frame."""

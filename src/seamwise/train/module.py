@@ -1,6 +1,6 @@
 """An imported model as a PyTorch module, whose weights go back into the model's own format."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +38,7 @@ class ImportedModule(nn.Module):
         self._program = program_of(main)
         self._ranks = {str(value.name): value.shape and len(value.shape) for value in main.inputs}
         # A function, so that copies of this module share the source.
-        self._write = lambda path, weights: source.write(path, weights)
+        self._source: Callable[[], Source] = lambda: source
         self._weights: dict[str, tuple[nn.Module, str]] = {}
         self._constants: dict[str, Tensor] = {}
         self._converted: dict[tuple[torch.dtype, torch.device], dict[str, Tensor]] = {}
@@ -71,12 +71,12 @@ class ImportedModule(nn.Module):
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     def save(self, path: PathLike) -> None:
-        """Write the model in its original format, with the weights and statistics as they are now."""
+        """Write the model in its original format, with the present weights and statistics."""
         weights = {name: tensor.detach().float().cpu() for name, tensor in self._stored().items()}
         for name, tensor in weights.items():
             if not tensor.isfinite().all():
                 raise SeamwiseError(f"{path}: not written, because {name} is not finite")
-        self._write(Path(path), {name: tensor.numpy() for name, tensor in weights.items()})
+        self._source().write(Path(path), {name: tensor.numpy() for name, tensor in weights.items()})
 
     def _submodule(self, path: str) -> nn.Module:
         module: nn.Module = self

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from seamwise.errors import SeamwiseError
-from seamwise.kaldi.lowering.plan import Plan, Window
 from seamwise.kaldi.nnet.steps import IVECTOR
 from seamwise.kaldi.source import Nnet3Source
 from seamwise.train.chunks import Cutter
@@ -84,10 +83,10 @@ def cutter_for(
     return Cutter(context, -(-chunk // stride), source.steps.modulus, (left, right))
 
 
-def _optional_reach(source: Nnet3Source) -> tuple[int, int]:
-    """How many more input frames the network would read on each side, if it had them."""
-    own, most = source.window, MOST_EXTRA_CONTEXT
-    wide = Plan(source.steps, Window(own.left + most, own.right + most, own.subsampling))
-    span = wide.spans[source.steps.inputs[0]]
-    left, right = -span.first - own.left, span.last - own.right
-    return (max(left, 0), max(right, 0)) if source.plan.causes else (0, 0)
+def _optional_reach(source: Nnet3Source) -> list[int]:
+    """At most so many input frames at a chunk's start and end feel that they are at its border."""
+    plan = source.plan
+    reach = [sum(padding[side] for padding in plan.zero_padding.values()) for side in (0, 1)]
+    for recurrence in plan.recurrences.values():
+        reach[recurrence.is_backward] = MOST_EXTRA_CONTEXT
+    return [min(frames, MOST_EXTRA_CONTEXT) for frames in reach]

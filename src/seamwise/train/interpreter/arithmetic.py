@@ -32,7 +32,11 @@ _DIRECT: dict[str, Callable[..., Tensor]] = {
     "Tanh": torch.tanh,
     "Where": torch.where,
 }
-_FOLDED = {"Max": torch.maximum, "Min": torch.minimum, "Sum": torch.add}
+_FOLDED: dict[str, Callable[..., Tensor]] = {
+    "Max": torch.maximum,
+    "Min": torch.minimum,
+    "Sum": torch.add,
+}
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
     "ReduceL1": lambda x, axes, keep: x.abs().sum(axes, keep),
     "ReduceMax": torch.amax,
@@ -135,16 +139,9 @@ def gemm(
     return a @ b * alpha if c is None else torch.addmm(c, a, b, alpha=alpha, beta=beta)
 
 
-@operator("Einsum")
-def einsum(*operands: Tensor, equation: str) -> Tensor:
-    return torch.einsum(equation, *operands)
-
-
 @operator("CumSum", plain=(1,))
-def running_sum(x: Tensor, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Tensor:
-    if reverse:
-        return running_sum(x.flip(axis), axis, exclusive=exclusive).flip(axis)
-    return x.cumsum(axis) - x if exclusive else x.cumsum(axis)
+def running_sum(x: Tensor, axis: int) -> Tensor:
+    return x.cumsum(axis)
 
 
 @operator("ArgMax")

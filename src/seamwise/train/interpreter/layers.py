@@ -1,6 +1,7 @@
 """Operators on images of [batch, channels, ...], and those that differ in training."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import product
 from math import inf
 
@@ -175,7 +176,19 @@ def batch_norm(
     # One value for each channel has no variance, and would turn into zeros.
     training = setting.training and x.numel() > x.shape[1]
     share = setting.statistics_share or 1 - momentum
-    return functional.batch_norm(x, mean, variance, gain, shift, training, share, epsilon)
+    normalised = partial(
+        functional.batch_norm,
+        running_mean=mean,
+        running_var=variance,
+        weight=gain,
+        bias=shift,
+        training=training,
+        momentum=share,
+        eps=epsilon,
+    )
+    if x.ndim == 3 and x.stride(1) == 1:  # Kaldi's rows, transposed; this leaves them in place.
+        return normalised(x.mT.flatten(0, 1)).view(x.mT.shape).mT
+    return normalised(x)
 
 
 @operator("Dropout", plain=(1,))

@@ -156,8 +156,6 @@ def _keyword(attribute: str) -> str:
 def _attribute(attribute: ir.Attr) -> Any:
     if attribute.type == ir.AttributeType.GRAPH:
         return program_of(attribute.as_graph())
-    if attribute.type == ir.AttributeType.TENSOR:
-        return torch.tensor(attribute.as_tensor().numpy())
     return attribute.value
 
 

@@ -151,11 +151,3 @@ def range_(start: float, limit: float, step: float, *, setting: Setting) -> Tens
     if isinstance(start, float):
         steps = steps.to(setting.device, setting.dtype)
     return start + steps * step
-
-
-@operator("ConstantOfShape", plain=(0,))
-def constant_of_shape(sizes: list[int], *, value: Tensor | None = None, setting: Setting) -> Tensor:
-    value = torch.zeros(1) if value is None else value
-    if value.is_floating_point():
-        value = value.to(setting.device, setting.dtype)
-    return value.reshape(()).expand(sizes)

@@ -113,7 +113,8 @@ class Dense(Sliding):
         return convolve(image, self.as_kernel(Frame(bins, channels)), self.bias, time, Axis(bins))
 
     def as_kernel(self, frame: Frame) -> Tensor:
-        return self.weight.unflatten(1, (-1, frame.bins, frame.channels)).permute(0, 3, 1, 2)
+        cells = self.weight.view(len(self.weight), -1, frame.bins, frame.channels)
+        return cells.permute(0, 3, 1, 2)
 
     def frame_after(self, frame: Frame) -> Frame:
         if frame.size != self.inputs:

@@ -52,7 +52,7 @@ class Step:
     @property
     def name(self) -> str:
         """The layer's name in an exported file."""
-        return f"{self.kind.lower()}{self.number}"
+        return f"{self.kind.lower().removesuffix('2d')}{self.number}"
 
 
 class Stack(nn.Module):

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from torch import nn
 
 from seamwise.files import atomic_file
-from seamwise.graph.builder import TO_THE_END, GraphBuilder, serialize
+from seamwise.graph.builder import TO_THE_END, GraphBuilder, Operand, serialize
 from seamwise.train.padded.axis import Axis
 from seamwise.train.padded.layers import AvgPool, MaxPool, Sliding
 from seamwise.train.padded.stack import Stack, Step
@@ -127,7 +127,7 @@ def _from_taps(build: GraphBuilder, step: Step, taps: Sequence[ir.Value | None])
     """A sliding layer, given the frame under each position of its kernel. None is padding."""
     real = {position: tap for position, tap in enumerate(taps) if tap is not None}
     if isinstance(step.layer, MaxPool):
-        operands = [*real.values(), *([0.0] if len(real) < len(taps) else [])]
+        operands: list[Operand] = [*real.values(), *([0.0] if len(real) < len(taps) else [])]
         return _slide(build, step, build.op("Max", *operands), Axis())
     if isinstance(step.layer, AvgPool):
         return _slide(

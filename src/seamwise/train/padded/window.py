@@ -71,7 +71,7 @@ class Windows:
         return joined.flatten(0, 1).permute(0, 3, 1, 2)
 
     def _by_window(self, strip: Tensor) -> Tensor:
-        return strip.permute(0, 2, 3, 1).unflatten(0, (-1, self.count))
+        return torch.unflatten(strip.permute(0, 2, 3, 1), 0, (-1, self.count))
 
 
 def run_windows(layers: Sequence[nn.Module], image: Tensor, width: int, real: Tensor) -> Tensor:
