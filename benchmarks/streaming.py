@@ -56,7 +56,7 @@ def residual_cnn(folder):
 
 
 def convolutional_tdnnf(folder):
-    """Eleven factored layers of 768 by 96, with stride 3 after the third, as PyTorch writes them."""
+    """Eleven factored layers of 768 by 96, with stride 3 after the third."""
     build = GraphBuilder()
     x = build.op("Relu", build.op("Conv", build.input("x", [1, 40, "T"]), weights(768, 40, 3)))
     for layer in range(11):

@@ -17,7 +17,8 @@ def output_shapes(model, **shapes):
 
 
 def test_shape_arithmetic_is_followed_and_stale_shapes_are_ignored():
-    model = parsed("""(float[b, 6, t] x) => (float[9, 9] y) <int64[3] d = {1, 2, 1}, int64[3] m = {1, 1, 2}> {
+    model = parsed("""(float[b, 6, t] x) => (float[9, 9] y)
+        <int64[3] d = {1, 2, 1}, int64[3] m = {1, 1, 2}> {
         s = Shape(x)  half = Div(s, d)  target = Mul(half, m)  y = Reshape(x, target) }""")
     assert output_shapes(model, x=(2, 6, 5)) == [(2, 3, 10)]
 
@@ -36,7 +37,8 @@ def test_weights_need_no_data():
 
 
 def test_a_scan_stacks_its_body_with_outer_weights():
-    model = parsed("""(float[b, t, 2] x, float[b, 2] h) => (float[] last, float[] y) <float[2, 1] w = {1, 2}> {
+    model = parsed("""(float[b, t, 2] x, float[b, 2] h) => (float[] last, float[] y)
+        <float[2, 1] w = {1, 2}> {
         last, y = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[1],
             body=step(float[] state, float[] frame) => (float[] next, float[] out) {
                 next = Add(state, frame)  out = MatMul(next, w) }>(h, x) }""")

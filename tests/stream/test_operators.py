@@ -9,8 +9,8 @@ from seamwise import SeamwiseError
 from tests.stream.networks import assert_same, from_text, in_chunks, noise
 
 CONSTANTS = """float[2, 2, 3] w = {1, -2, 3, 4, 5, -6, 7, 8, 9, 1, 2, 3}, float[2] two = {1, 2},
-    int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] back = {-1}, int64[1] i3 = {3},
-    int64[1] end = {2147483647}, int64 last = {-1}, int64[3] flat = {0, 1, -1},
+    int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] back = {-1},
+    int64[1] i3 = {3}, int64[1] end = {2147483647}, int64 last = {-1}, int64[3] flat = {0, 1, -1},
     int64[4] pairs = {0, 0, -1, 2}, float[3] up = {1, 1, 1.5}, float[3] twice = {1, 1, 2},
     int64[6] wide = {0, 1, 2, 0, 0, 3}, int64[6] cropped = {0, 0, -1, 0, 0, 2}"""
 
@@ -30,12 +30,14 @@ def network(folder, body, opset=18, inputs="", **options):
         ('y = Pad<mode="edge">(x, cropped)', 18),
         ("a = Log(x)  b = IsNaN(a)  c = Where(b, x, a)  y = Conv<pads=[2, 2]>(c, w)", 18),
         ("a = Div(x, x)  b = Mul(a, x)  y = ConvTranspose<strides=[2]>(b, w)", 18),
-        ("s = Shape(x)  a = ConstantOfShape(s)  b = Concat<axis=1>(a, x)  y = LpPool<kernel_shape=[3], pads=[1, 1]>(b)", 18),
+        ("s = Shape(x)  a = ConstantOfShape(s)  b = Concat<axis=1>(a, x) "
+         "y = LpPool<kernel_shape=[3], pads=[1, 1]>(b)", 18),
         ('a = Conv<pads=[0, 2]>(x, w)  y = Einsum<equation="bct,bdt->btcd">(a, x)', 18),
         ("a = Conv<pads=[1, 1]>(x, w)  y = Gather<axis=2>(a, last)", 18),
         ("a = Conv<pads=[1, 1]>(x, w)  y = Slice(a, back, end, i2)", 18),
         ("a = Slice(x, i0, back, i2)  y = Pad(a, wide)", 18),
-        ('a = Pad<pads=[0, 0, 2, 0, 0, 1], mode="edge">(x)  y = Slice<starts=[1], ends=[-1], axes=[2]>(a)', 9),
+        ('a = Pad<pads=[0, 0, 2, 0, 0, 1], mode="edge">(x) '
+         'y = Slice<starts=[1], ends=[-1], axes=[2]>(a)', 9),
         ('y = Upsample<mode="linear">(x, twice)', 9),
         ("a = Resize(x, twice)  y = Unsqueeze<axes=[1]>(a)", 10),
     ],
@@ -63,7 +65,8 @@ def test_a_stream_shorter_than_an_unpadded_kernel_is_empty(tmp_path):
 
 
 def test_a_length_that_the_model_refuses_can_be_completed(tmp_path):
-    body = "a = MaxPool<kernel_shape=[2], strides=[2]>(x)  b = Resize(a, , twice)  [join] y = Add(x, b)"
+    body = "a = MaxPool<kernel_shape=[2], strides=[2]>(x)  b = Resize(a, , twice) "
+    body += "[join] y = Add(x, b)"
     model, x = network(tmp_path, body), noise(1, 2, 12)
     stream = model.stream(2)
     parts = [stream.push({"x": x[..., :11]})]
@@ -86,7 +89,8 @@ def test_a_length_that_the_model_refuses_can_be_completed(tmp_path):
         ("[it] y = Slice(a, i0, i3, i2)", "has a fixed size"),
         ("[it] y = Concat<axis=2>(a, a)", "joins whole tensors"),
         ("s = Shape<start=2>(a)  n = Cast<to=1>(s)  [it] y = Div(a, n)", "needs the length"),
-        ('[it] y = Resize<coordinate_transformation_mode="align_corners">(a, , twice)', "places its samples"),
+        ('[it] y = Resize<coordinate_transformation_mode="align_corners">(a, , twice)',
+         "places its samples"),
     ],
 )  # fmt: skip
 def test_a_refusal_names_the_layer_and_a_cut_that_streams(body, reason, tmp_path):

@@ -9,7 +9,8 @@ from tests.stream.networks import assert_same, from_text, noise
 def network(folder, body, outputs="float[] y", image="1, 1, h, w"):
     return from_text(
         folder,
-        f"""(float[{image}] x) => ({outputs}) <float[1, 1, 3, 3] w = {{1, 2, 3, 4, 5, 6, 7, 8, 9}},
+        f"""(float[{image}] x) => ({outputs})
+        <float[1, 1, 3, 3] w = {{1, 2, 3, 4, 5, 6, 7, 8, 9}},
         float[4] s = {{1, 1, 4, 4}}, float[1] one = {{1}}, int64[3] flat = {{0, 1, -1}}> {{ {body} }}""",
     )
 

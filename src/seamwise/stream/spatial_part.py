@@ -9,7 +9,7 @@ from seamwise.graph.builder import GraphBuilder, tidy
 from seamwise.graph.evaluation import values_read
 from seamwise.graph.geometry.probing import probe
 from seamwise.graph.geometry.sliding import RULES as SLIDING_RULES
-from seamwise.graph.geometry.trace import Obstacle, Trace, follow
+from seamwise.graph.geometry.trace import Trace, follow
 from seamwise.graph.shapes import Tensors, infer_shapes
 from seamwise.runtime.session import Shape
 from seamwise.runtime.stream import describe_lengths
@@ -127,9 +127,10 @@ def _check_is_tail(node: ir.Node, traces: list[Trace]) -> None:
     reads_image = any(_is_spatial(value, traces) for value in values_read(node))
     may_start = node.op_type in ("Reshape", "Flatten", "Shape", "NonMaxSuppression")
     for trace in traces:
-        obstacle: Obstacle | None = trace.obstacles.get(node.outputs[0])
+        obstacle = trace.obstacles.get(node.outputs[0])
         if obstacle and ((reads_image and not may_start) or node.op_type in SLIDING_RULES):
-            raise SeamwiseError(trace.explain(obstacle, "tiled"))
+            flat = {value for value in trace.tracks if not _is_spatial(value, traces)}
+            raise SeamwiseError(trace.explain(obstacle, "tiled", flat))
 
 
 def _tail(

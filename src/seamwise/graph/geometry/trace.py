@@ -81,9 +81,9 @@ class Trace:
         needs = [(self.tracks[s.sources[0]].length, s.least_input) for s in self.steps.values()]
         return max((length.first_reaching(least) for length, least in needs if least), default=0)
 
-    def explain(self, obstacle: Obstacle, done: str) -> str:
+    def explain(self, obstacle: Obstacle, done: str, unfit: Container[ir.Value] = ()) -> str:
         """Why the model cannot be `done` ("streamed" or "tiled"), and where to cut it."""
-        name = self._last_tensor_before(obstacle)
+        name = self._last_tensor_before(obstacle, unfit)
         if name is None:
             return f"{obstacle}, so the model cannot be {done}; --inputs can cut it after that"
         return (
@@ -91,7 +91,7 @@ class Trace:
             f"(--outputs {shlex.quote(name)})"
         )
 
-    def _last_tensor_before(self, obstacle: Obstacle) -> str | None:
+    def _last_tensor_before(self, obstacle: Obstacle, unfit: Container[ir.Value]) -> str | None:
         """The latest tensor above `obstacle` that lies between layers, by its name for users."""
         spoiled = [obstacle.node, *(node for v in self.obstacles if (node := v.producer()))]
         spoiled += [inner for node in spoiled for body in bodies_of(node) for inner in body]
@@ -101,7 +101,7 @@ class Trace:
             if (producer := value.producer()) is None or producer in seen:
                 continue
             layer, track = layer_of(producer), self.tracks.get(value)
-            if track and track.rows == 1 and layer not in spoiled_layers:
+            if track and track.rows == 1 and layer not in spoiled_layers and value not in unfit:
                 is_inner = LAYER in producer.metadata_props and f"{layer}/" in str(value.name)
                 return layer if is_inner else value.name
             seen.add(producer)
