@@ -112,7 +112,8 @@ def _channel_axis(shape: tuple[int | str, ...], time: int, channels: int) -> int
 
 def _laid_out(samples: np.ndarray, rank: int, time: int, channel: int | None) -> np.ndarray:
     if channel is None:
-        return samples.mean(axis=1).reshape([len(samples) if a == time else 1 for a in range(rank)])
+        shape = [len(samples) if axis == time else 1 for axis in range(rank)]
+        return np.asarray(samples.mean(axis=1)).reshape(shape)
     return np.moveaxis(samples[np.newaxis], (1, 2), (time, channel))
 
 

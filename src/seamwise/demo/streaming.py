@@ -18,7 +18,7 @@ _TILE_PIXELS = 32
 
 
 def _weights(random: np.random.Generator, *shape: int) -> np.ndarray:
-    return (random.standard_normal(shape) * np.sqrt(2 / np.prod(shape[1:]))).astype(np.float32)
+    return random.normal(0, np.sqrt(2 / np.prod(shape[1:])), shape).astype(np.float32)
 
 
 def _denoiser(random: np.random.Generator) -> ir.Model:

@@ -108,7 +108,8 @@ def split_off_tail(model: ir.Model, traces: list[Trace]) -> ir.Model | None:
             _check_is_tail(node, traces)
     if not spatial:
         raise SeamwiseError("no layer works on the image, so there is nothing to tile")
-    tail = _tail(model, list(spatial), known, tensors) if nodes else None
+    has_tail = any(value not in spatial for value in model.graph.outputs)
+    tail = _tail(model, list(spatial), known, tensors) if has_tail else None
     model.graph.outputs.clear()
     model.graph.outputs.extend(spatial)
     for value in spatial:

@@ -1,6 +1,7 @@
 """Dividing one axis of an image into strips, each with the halo that its results need."""
 
 from dataclasses import dataclass
+from fractions import Fraction
 from math import ceil, floor
 
 import onnx_ir as ir
@@ -66,7 +67,8 @@ class Strips:
         rates = {value: self._tracks[value].length.slope for value in owned}
         starts = [(part.start - self._settled[v].start) / rates[v] for v, part in owned.items()]
         start = (
-            max(floor(min(*starts, self._size - self._smallest) / self._period), 0) * self._period
+            max(floor(min(*starts, Fraction(self._size - self._smallest)) / self._period), 0)
+            * self._period
         )
         sizes = [
             self._settled[value].stop.first_reaching(part.stop - int(start * rates[value]))

@@ -108,7 +108,7 @@ def _cut(array: np.ndarray, ranges: list[tuple[int, slice] | None]) -> np.ndarra
     index = [slice(None)] * array.ndim
     for axis, part in filter(None, ranges):
         index[axis] = part
-    return array[(*index, ...)]
+    return np.asarray(array[tuple(index)])
 
 
 def _for_any_size(model: ir.Model) -> bytes:

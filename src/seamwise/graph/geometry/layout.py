@@ -41,9 +41,9 @@ def _regrouped(site: Site, axis: int, stride: Fraction, rows: int = 1, fixed: bo
     if stride > 1:
         site.require_equal(length.floor() * stride, site.track.length)
         length = length.floor()
-    # Splitting a frame into many would need a long table, which `reach` does without.
+    # Left unrounded, because splitting a frame into many would need a long table.
     first = COUNT * stride
-    last = first + max(stride - 1, 0)
+    last = first + max(stride - 1, Fraction(0))
     track = Track(axis, length, rows)
     return Step(
         Kind.REGROUP, [site.data], [track], first, last, kernel=max(int(stride), 1), fixed=fixed
@@ -191,7 +191,7 @@ def gather(site: Site) -> Step:
     (axis,) = site.axes("axis", 0)
     if indices is not None and site.carriers == [indices]:
         return site.framewise(axis + site.tracks[indices].axis)
-    followed = site.tracks[data].axis if data in site.tracks else axis
+    followed = site.tracks[data].axis if data is not None and data in site.tracks else axis
     if axis != followed and len(site.carriers) == 1:
         return site.framewise(followed + (len(site.shape(indices)) - 1) * (axis < followed))
     known = site.tensors[indices].value if indices in site.tensors else None

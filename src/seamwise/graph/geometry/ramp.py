@@ -108,7 +108,8 @@ class Ramp:
 
         def first_reaching(targets: NDArray[np.int64]) -> Values:
             laps = np.ceil((targets - self.values[-1]) / rise)
-            return np.searchsorted(self.values, targets - laps * rise) + laps * self.period
+            places = np.searchsorted(self.values, targets - laps * rise)
+            return np.asarray(places + laps * self.period)
 
         return _tabulate(first_reaching, 1 / self.slope, rise, 0)
 
