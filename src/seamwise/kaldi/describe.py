@@ -9,7 +9,7 @@ import numpy as np
 from seamwise.facts import AxisFacts, LayerFacts
 from seamwise.kaldi.lowering.convolution import height_taps
 from seamwise.kaldi.lowering.plan import Plan
-from seamwise.kaldi.nnet.component import Component
+from seamwise.kaldi.nnet.component import AFFINE_KINDS, Component
 from seamwise.kaldi.nnet.descriptor import Descriptor
 from seamwise.kaldi.nnet.steps import Step
 
@@ -24,22 +24,49 @@ def chunk_causes(plan: Plan) -> dict[str, str]:
 
 
 def layer_facts(plan: Plan) -> list[LayerFacts]:
+    """Multiply-adds are for one output frame, so a step that is the same in all has none."""
     steps = plan.steps
     reaches = _reaches(plan)
     rows = []
     for step in steps:
         stride = plan.spans[step.name].stride
-        axes, length = {}, "1"
+        axes, count = {}, 0
+        length: int | str = 1
         if step.name not in steps.steady:
-            axes["time"], length = (
-                _time_facts(plan, step, reaches),
-                f"time/{stride}".removesuffix("/1"),
-            )
+            axes["time"] = _time_facts(plan, step, reaches)
+            length = f"time/{stride}".removesuffix("/1")
+            parts = step.component.parts(step.name) if step.component else ()
+            frames = plan.window.subsampling // stride
+            count = frames * sum(_multiply_adds(part) for _, part in parts)
         if step.kind == "TimeHeightConvolution" and step.component:
             axes["frequency"] = _frequency_facts(step.component)
-        shape = ("batch", 1 if length == "1" else length, step.dim)
-        rows.append(LayerFacts(step.name, step.kind, shape, axes, tuple(step.sources())))
+        is_vector = step.name in steps.inputs and step.name in steps.steady
+        shape = ("batch", step.dim) if is_vector else ("batch", length, step.dim)
+        reads = tuple(step.sources())
+        rows.append(LayerFacts(step.name, step.kind, shape, axes, reads, count or None))
     return rows
+
+
+def _multiply_adds(component: Component) -> int:
+    """Those of matrix products, convolutions and attention, for one frame."""
+    match component.kind:
+        case "Linear":
+            return int(component["Params"].size)
+        case kind if kind in (*AFFINE_KINDS, "BlockAffine"):
+            return int(component["LinearParams"].size)
+        case "RepeatedAffine" | "NaturalGradientRepeatedAffine":
+            return int(component["LinearParams"].size * component["NumRepeats"])
+        case "TimeHeightConvolution":
+            return int(component["LinearParams"].size * component["HeightOut"])
+        case "Convolution":
+            return int(component["FilterParams"].shape[1] * component.dims()[1])
+        case "GruNonlinearity":
+            return int(component["w_h"].size)
+        case "RestrictedAttention":
+            window = component["NumLeftInputs"] + 1 + component["NumRightInputs"]
+            per_place = component["KeyDim"] + component["ValueDim"]
+            return int(component["NumHeads"] * window * per_place)
+    return 0
 
 
 def _offsets(term: Descriptor, reaches: dict[str, Reach]) -> Iterator[Reach]:

@@ -1,15 +1,21 @@
 """Gathering the facts about a model, whatever its format."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from fractions import Fraction
 from typing import Any
 
+import onnx_ir as ir
+
+from seamwise.errors import located
 from seamwise.facts import LayerFacts
-from seamwise.graph.geometry import Geometry, layer_facts
-from seamwise.graph.geometry.report import output_shapes
+from seamwise.graph.builder import layer_of
+from seamwise.graph.editing import declared_shape
+from seamwise.graph.geometry import Geometry, layer_facts, output_shapes
 from seamwise.runtime.session import Shape
 from seamwise.source import Source
+from seamwise.targets.check import findings_for
+from seamwise.targets.findings import Finding
 
 
 @dataclass(frozen=True)
@@ -22,20 +28,31 @@ class Survey:
     geometry: Geometry
     properties: dict[str, Any]
     remarks: list[str]
+    multiply_adds_unit: str
+    target: str | None
+    findings: list[Finding]
+
+    @property
+    def multiply_adds(self) -> int | None:
+        return sum(layer.multiply_adds or 0 for layer in self.layers) or None
 
     @property
     def axes(self) -> list[str]:
         return list(dict.fromkeys(axis for layer in self.layers for axis in layer.axes))
 
     def as_json(self) -> dict[str, Any]:
+        findings = [finding.as_json() for finding in self.findings]
         return {
             "format": self.format,
             "inputs": self.inputs,
             "outputs": self.outputs,
             **self.properties,
+            "multiply_adds": self.multiply_adds,
+            "multiply_adds_unit": self.multiply_adds_unit,
             "geometry": [asdict(record, dict_factory=_plain) for record in self.geometry],
             "layers": [asdict(layer, dict_factory=_plain) for layer in self.layers],
             "remarks": self.remarks,
+            **({"target": self.target, "findings": findings} if self.target else {}),
         }
 
 
@@ -49,23 +66,73 @@ def _plain(fields: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(fields) | fractions
 
 
-def survey(source: Source) -> Survey:
-    outline, inputs = source.outline(), source.input_shapes()
-    geometry = source.geometry()
-    layers, remarks = source.layers(), source.remarks()
-    if layers is None:
-        layers = layer_facts(outline, inputs)
-        remarks += _cut_remarks(layers, geometry)
-    return Survey(
-        source.path.name,
-        source.format,
-        inputs,
-        output_shapes(outline, inputs),
-        layers,
-        geometry,
-        source.properties(),
-        [*remarks, *_look_ahead(geometry)],
-    )
+def survey(source: Source, target: str | None = None) -> Survey:
+    findings = findings_for(source, target) if target else []
+    with located(source.path):
+        outline, inputs = source.outline(), source.input_shapes()
+        geometry, remarks = source.geometry(), source.remarks()
+        if (layers := source.layers()) is not None:
+            stated = {layer.name: layer.shape for layer in layers}
+            outputs = _completed(output_shapes(outline, inputs), stated)
+            unit = "per output frame"
+        else:
+            layers, outputs = _from_graph(outline, inputs)
+            if source.format == "plan":  # Joining the parts adds a copy for each output.
+                layers = [layer for layer in layers if layer.kind != "Identity"]
+            remarks += [*_cut_remarks(layers, geometry), *_size_remarks(inputs)]
+            has_batch = any(shape and isinstance(shape[0], str) for shape in inputs.values())
+            unit = "per batch item" if has_batch else "per run"
+        return Survey(
+            title=source.path.absolute().name,
+            format=source.format,
+            inputs=inputs,
+            outputs=outputs,
+            layers=layers,
+            geometry=geometry,
+            properties=source.properties(),
+            remarks=[*remarks, *_look_ahead(geometry)],
+            multiply_adds_unit=unit,
+            target=target,
+            findings=findings,
+        )
+
+
+def _from_graph(
+    outline: ir.Model, inputs: dict[str, Shape]
+) -> tuple[list[LayerFacts], dict[str, Shape]]:
+    """The layers and the outputs' shapes."""
+    declared = {str(value.name): declared_shape(value) for value in outline.graph.outputs}
+    makers = {
+        layer_of(node): str(value.name)
+        for value in outline.graph.outputs
+        if (node := value.producer()) and len(node.outputs) == 1
+    }
+    layers = layer_facts(outline, inputs)
+    outputs = _completed(output_shapes(outline, inputs), declared)
+    return [
+        replace(layer, shape=outputs[makers[layer.name]])
+        if "?" in layer.shape and layer.name in makers
+        else layer
+        for layer in layers
+    ], outputs
+
+
+def _completed(derived: dict[str, Shape], stated: dict[str, Shape]) -> dict[str, Shape]:
+    """Where no number could be derived, what the model itself states."""
+
+    def size(ours: int | str, theirs: int | str) -> int | str:
+        is_better = ours == "?" or (isinstance(ours, str) and isinstance(theirs, int))
+        return theirs if is_better else ours
+
+    return {
+        name: tuple(map(size, shape, stated[name])) if len(shape) == len(stated[name]) else shape
+        for name, shape in derived.items()
+    }
+
+
+def _size_remarks(inputs: dict[str, Shape]) -> Iterator[str]:
+    if any(isinstance(size, str) for shape in inputs.values() for size in shape[1:]):
+        yield "To count multiply-adds, give the size of the input with --shape."
 
 
 def _cut_remarks(layers: list[LayerFacts], geometry: Geometry) -> Iterator[str]:

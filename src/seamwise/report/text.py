@@ -6,6 +6,7 @@ from fractions import Fraction
 from seamwise.facts import AxisFacts, LayerFacts
 from seamwise.report.survey import Survey
 from seamwise.runtime.session import Shape
+from seamwise.targets.report import check_lines
 
 AXIS_COLUMNS = ("kernel", "step", "padding", "stride", "context", "field")
 LEGEND = (
@@ -26,36 +27,50 @@ def axis_cells(facts: AxisFacts | None) -> list[str]:
     if padding and facts.padding_mode != "zeros":
         padding += f" {facts.padding_mode}"
     return [
-        "" if facts.kernel == 1 else _count(facts.kernel),
+        "" if facts.kernel == 1 else count_text(facts.kernel),
         "" if facts.own_stride == 1 else str(facts.own_stride),
         padding,
         str(facts.stride),
-        f"{_count(left)}+{_count(right)}".replace("+-", "-"),
-        _count(None if left is None or right is None else left + right + 1),
+        f"{count_text(left)}+{count_text(right)}".replace("+-", "-"),
+        count_text(None if left is None or right is None else left + right + 1),
     ]
 
 
-def _count(value: int | Fraction | None) -> str:
+def count_text(value: int | Fraction | None) -> str:
     return "*" if value is None else str(value)
+
+
+def _one_line(name: str) -> str:
+    """A line break or a terminal's control code in a name is shown, not obeyed."""
+    return name if name.isprintable() else repr(name)
 
 
 def _row(layer: LayerFacts, axes: list[str]) -> list[str]:
     cells = (cell for axis in axes for cell in ["|", *axis_cells(layer.axes.get(axis))])
-    return [layer.name, layer.kind, shape_text(layer.shape), *cells]
+    names = map(_one_line, (layer.name, layer.kind, shape_text(layer.shape)))
+    return [*names, f"{layer.multiply_adds:,}" if layer.multiply_adds else "", *cells]
 
 
 def text_lines(survey: Survey) -> Iterator[str]:
-    yield f"{survey.title}: {survey.format}, {len(survey.layers)} layers"
+    count, work = len(survey.layers), survey.multiply_adds
+    cost = f", {work:,} multiply-adds {survey.multiply_adds_unit}" if work else ""
+    yield f"{survey.title}: {survey.format}, {count} layer{'s' * (count != 1)}{cost}"
     for role, shapes in (("input", survey.inputs), ("output", survey.outputs)):
-        yield from (f"{role:<7}{name}: {shape_text(shape)}" for name, shape in shapes.items())
+        for name, shape in shapes.items():
+            yield f"{role:<7}{_one_line(name)}: {_one_line(shape_text(shape))}"
     yield ""
     axes, blanks = survey.axes, [""] * (len(AXIS_COLUMNS) - 1)
+    titles = "layer", "type", "shape", "mult-adds" if work else ""
     rows = [
-        ["", "", "", *(cell for axis in axes for cell in ["|", axis, *blanks])],
-        ["layer", "type", "shape", *(cell for _ in axes for cell in ["|", *AXIS_COLUMNS])],
+        ["", "", "", "", *(cell for axis in axes for cell in ["|", axis, *blanks])],
+        [*titles, *(cell for _ in axes for cell in ["|", *AXIS_COLUMNS])],
         *(_row(layer, axes) for layer in survey.layers),
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows[not axes :]:
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+        row[len(titles) - 1] = row[len(titles) - 1].rjust(widths[len(titles) - 1])
+        cells = (cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width)
+        yield "  ".join(cells).rstrip()
     yield from ("", LEGEND, "", *survey.remarks)
+    if survey.target:
+        yield from ("", *check_lines(survey.findings, survey.target))
