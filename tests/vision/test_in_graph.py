@@ -1,8 +1,13 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 
+import seamwise
+from tests.caffe.support import declare, layer, write_model
 from tests.vision.reference import noise, region, save_fixed_size, save_identity
 
 SIZE = (6, 10)
@@ -62,3 +67,30 @@ def test_a_model_without_a_size_asks_for_one(cli, tmp_path):
     model = save_identity(tmp_path / "net.onnx", "N,3,H,W")
     failed = cli("convert", model, "--roi", "-o", tmp_path / "roi.onnx", status=2)
     assert "--shape data=1x3x48x128" in failed.err
+
+
+def test_regions_replace_a_custom_cropping_layer(cli, tmp_path):
+    text = (
+        declare((1, 3, 100, 200)) + layer("RotatedCrop", top="cut") + layer("AbsVal", bottom="cut")
+    )
+    prototxt, _ = write_model(tmp_path, text)
+    session = converted(cli, prototxt, "--inputs", "cut", "--shape", "cut=1x3x6x10")
+    frame, rois = noise(30, 50, 3), np.float32([(20, 13, 25), (30, 8, -70)])
+    (result,) = session.run(["out"], {"frame": frame, "rois": rois})
+    np.testing.assert_allclose(result, planar(frame, rois), atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["lenet_mnist", "mtcnn_rnet", "ultraface_slim320"])
+def test_published_models_give_one_result_for_each_region(cli, cases, tmp_path, name):
+    prototxt = Path(shutil.copy(cases / "caffe" / name / "deploy.prototxt", tmp_path))
+    weights = cases / "caffe" / name / "weights.caffemodel"
+    session = converted(cli, prototxt, "--weights", weights, "--mean", "128", "--scale", "1/128")
+    model = seamwise.load(prototxt, weights)
+    ((data, (_, channels, *size)),) = model._source.input_shapes().items()
+    frame, rois = noise(300, 400, channels), np.float32([(200, 130, 25), (5, 8, -70)])
+    names = [output.name for output in session.get_outputs()]
+    results = session.run(names, {"frame": frame, "rois": rois})
+    for number, roi in enumerate(rois):
+        alone = model.run({data: (region(frame, *roi, size).transpose(2, 0, 1)[None] - 128) / 128})
+        for output, result in zip(names, results, strict=True):
+            np.testing.assert_allclose(result[number], alone[output][0], atol=1e-3)

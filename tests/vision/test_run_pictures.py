@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
+from seamwise.caffe.writer import blob
 from tests.vision.reference import noise, save_fixed_size, save_identity
 
 FRAMES = noise(3, 20, 30, 3)
@@ -98,10 +99,12 @@ def test_a_bad_region_file_is_explained(run, table, message):
     assert message in run("frames", "--rois", "rois.csv", status=2)
 
 
-def test_a_mean_picture_is_cut_around_its_centre(run):
+@pytest.mark.parametrize("name", ["mean.npy", "mean.binaryproto"])
+def test_a_mean_picture_is_cut_around_its_centre(run, name):
     mean = noise(3, 8, 14, seed=3)
     np.save("mean.npy", mean)
-    result = run("frames/f2.png", "--roi", "4.5,2.5,0", "--mean", "mean.npy")["out"]
+    Path("mean.binaryproto").write_bytes(blob(mean[None]).SerializeToString())
+    result = run("frames/f2.png", "--roi", "4.5,2.5,0", "--mean", name)["out"]
     np.testing.assert_array_equal(result, planar(FRAMES[:1, :6, :10]) - mean[:, 1:7, 2:12])
 
 

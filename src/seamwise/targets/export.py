@@ -79,4 +79,4 @@ def onnx_between(
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
-    path.write_bytes("".join(f"{line}\n" for line in lines).encode())
+    path.write_bytes("".join(f"{line}\n" for line in lines).encode(errors="backslashreplace"))

@@ -86,6 +86,8 @@ class _Job:
 
     def write(self, folder: Path, given: list[Arrays]) -> Entries:
         model = self._source.graph()
+        for value in set(model.graph.inputs) & set(model.graph.outputs):
+            raise SeamwiseError(f"output {value.name!r} is an input; leave it out with --outputs")
         random = self._random_inputs(model)
         if self._picture and self._picture.is_folded:
             _take_pixels(model, self._picture)

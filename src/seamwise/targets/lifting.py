@@ -44,6 +44,8 @@ class Lifter:
         shape = shape_of(value)
         if value is None or value.is_initializer():
             raise HostWork("TIDL cannot take a constant here")
+        if value.shape is None or not value.shape.is_static():
+            raise HostWork("its size is not known before it runs")
         if len(shape) not in (2, 4) or value.dtype != ir.DataType.FLOAT:
             raise HostWork("TIDL's layers work on maps and flat vectors of numbers only")
         return self._tensors.setdefault(value, Tensor(str(value.name), shape))
@@ -346,7 +348,7 @@ _LIFTS: dict[str, Callable[[Site], list[Layer]]] = {
 _WHOLE_PICTURES = "TIDL's InnerProduct takes a whole picture as one vector"
 _IN_SSD_ONLY = "TIDL {} only inside its own SSD head, which fit does not write"
 _NO_LAYER = {
-    "ArgMax": "TIDL's ArgMax gives only the best channel's number, as Caffe's does",
+    "ArgMax": "TIDL's ArgMax is Caffe's: the last best channel of a map, with the axis kept",
     "BatchNorm": "TIDL has only stored statistics",
     "DetectionOutput": _IN_SSD_ONLY.format("decodes boxes"),
     "Permute": _IN_SSD_ONLY.format("permutes"),

@@ -63,7 +63,7 @@ def outline_of(source: CaffeSource) -> Outline:
     bad_weights = {
         layer: problem.partition("): ")[2]
         for layer, problem in problems.items()
-        if layer not in advice
+        if layer not in advice and source.caffemodel
     }
     return Outline(shapes, rows, sound, advice, bad_weights)
 

@@ -131,6 +131,8 @@ def _append(
     outputs = {str(value.name): value for value in graph.outputs}
     if missing := (inputs.keys() - part.inputs) | (part.outputs - outputs.keys()):
         raise SeamwiseError(f"does not agree with the plan about the tensor {min(missing)!r}")
+    if shared := inputs.keys() & outputs.keys():
+        raise SeamwiseError(f"the tensor {min(shared)!r} is both an input and an output")
     free_sizes(model)
     for name, value in inputs.items():
         given = tensors[name]

@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator
 
 from seamwise.caffe.source import CaffeSource
+from seamwise.graph.evaluation import attribute
 from seamwise.targets import layers
 from seamwise.targets.am57x import limits
 from seamwise.targets.am57x.placement import Placement, place
@@ -11,7 +12,7 @@ from seamwise.targets.am57x.traps import REWRITTEN, VAGUE_CURES
 from seamwise.targets.devices import Reference, Target
 from seamwise.targets.findings import Finding, Problem, Remedy, unsupported, unverified
 from seamwise.targets.outline import Outline, outline_of
-from seamwise.targets.partition import Rewrite, Step
+from seamwise.targets.partition import Rewrite, Step, shape_of
 from seamwise.targets.static import StaticModel
 
 # The limits of the other types are judged with their spelling, in `traps`.
@@ -140,10 +141,9 @@ def _onnx_problems(step: Step, placement: Placement, target: Target) -> Iterator
         elif operator not in _ONNX_FRONT_END:
             yield _not_in_front_end(operator)
     if step not in placement.lifted and set(operators) <= set(_ONNX_FRONT_END):
-        if operators == ["ArgMax"]:
-            yield unverified(
-                "ArgMax must work on the channels, 6 at most on the DSP", Reference.GUIDE
-            )
+        shape = shape_of(step.nodes[0].inputs[0])
+        if operators == ["ArgMax"] and attribute(step.nodes[0], "axis") in (1, -3) and shape[2:]:
+            yield from limits.argmax_channels(shape[1], target)
         else:
             yield unsupported(placement.reasons[step])
     for layer in placement.lifted.get(step, ()):

@@ -63,13 +63,15 @@ def problems_of(layer: layers.Layer, target: Target) -> Iterator[Problem]:
         case layers.Softmax() if prod(layer.input.size) > 1:
             yield unsupported("Softmax takes only a flat input, so it cannot work per pixel")
         case layers.ArgMax():
-            core = "EVE" if target.eves else "DSP"
-            if layer.input.channels > ARGMAX_CHANNELS[core].value:
-                yield ARGMAX_CHANNELS[core].broken(
-                    f"ArgMax takes at most {{}} channels on the {core}, not {layer.input.channels}"
-                )
+            yield from argmax_channels(layer.input.channels, target)
     if max(len(layer.inputs), len(layer.outputs)) > BUFFERS_OF_A_LAYER.value:
         yield BUFFERS_OF_A_LAYER.broken("a layer has at most {0} inputs and {0} outputs")
+
+
+def argmax_channels(channels: int, target: Target) -> Iterator[Problem]:
+    core = "EVE" if target.eves else "DSP"
+    if channels > (limit := ARGMAX_CHANNELS[core]).value:
+        yield limit.broken(f"ArgMax takes at most {{}} channels on the {core}, not {channels}")
 
 
 def _convolution(layer: layers.Convolution) -> Iterator[Problem]:

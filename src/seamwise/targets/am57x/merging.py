@@ -30,11 +30,15 @@ class Emitted:
 
 @dataclass
 class Import:
-    """`faults` pairs the index of a prototxt's layer with what its merge gets wrong."""
+    """`faults` pairs the index of a prototxt's layer with what its merge gets wrong.
+
+    `near_misses` are the layers that only a second reader keeps from being folded across a ReLU.
+    """
 
     layers: list[Emitted]
     output_layers: int = 0
     faults: list[tuple[int, Problem]] = field(default_factory=list)
+    near_misses: list[int] = field(default_factory=list)
 
     @property
     def layer_count(self) -> int:
@@ -54,6 +58,9 @@ def imported(
     for index, message in enumerate(messages):
         host = _merges_into(index, messages, writers)
         if host is None:
+            writer = writers.get(message.bottom[0]) if message.bottom else None
+            if message.type in AFFINE_TYPES and writer and writer.type == "Convolution":
+                result.near_misses += [index] if writer.has_relu else []
             kind = (
                 "BatchNorm"
                 if message.type in (*AFFINE_TYPES, *_RELU_TYPES, "PReLU")

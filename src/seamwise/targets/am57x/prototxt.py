@@ -93,14 +93,14 @@ def _stored_eps(stored: Message) -> float | None:
 def _in_the_file(
     source: CaffeSource, outline: Outline, *, has_v1_weights: bool
 ) -> Iterator[Placed]:
-    document, first = source.document, source.wiring.inputs[0]
-    form = document.input_form
-    line = first.writer.line if first.writer else document.line_of(form)
-    name = first.writer.name if first.writer else first.name
+    document, form = source.document, source.document.input_form
+    declarations = [(name, document.line_of(form)) for name in document.net.input]
+    declarations += [(x.name, x.line) for x in document.layers if x.active and x.is_data]
+    name, line = (*declarations, ("input", 1))[0]
     if form != "input_shape":
         problem = unsupported(f"only input with input_shape works; {_INPUT_FORMS[form]}")
         yield Placed(Trap(problem, "declared with input and input_shape"), name, "input", line)
-    if (batch := max((*shape, 1)[0] for shape in outline.shapes.values())) > 1:
+    if (batch := max(((*shape, 1)[0] for shape in outline.shapes.values()), default=1)) > 1:
         problem = unverified(f"TIDL runs one frame at a time; no source shows a batch of {batch}")
         yield Placed(Trap(problem, "declared for one picture"), name, "input", line)
     if document.is_v1 or has_v1_weights:

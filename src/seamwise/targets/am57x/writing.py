@@ -51,8 +51,12 @@ def as_imported(network: Network) -> Import:
 
 
 def prevent_wrong_merges(network: Network) -> None:
-    """Put a copy before each layer that the importer would merge wrongly."""
-    while faulty := {index for index, _ in as_imported(network).faults}:
+    """Put a copy before each layer that the importer would merge wrongly, or nearly so."""
+    while True:
+        result = as_imported(network)
+        faulty = {index for index, _ in result.faults}.union(result.near_misses)
+        if not faulty:
+            return
         # Of faults in a row, the first cure may be enough: it changes what the others merge into.
         firsts = [index for index in sorted(faulty) if faulty.isdisjoint((index - 1, index - 2))]
         for layer in [network.layers[index] for index in firsts]:
