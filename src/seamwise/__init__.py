@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 from seamwise.errors import SeamwiseError
 
 if TYPE_CHECKING:
-    from seamwise import audio, roi, subword, train
+    from seamwise import audio, nmt, roi, subword, train
     from seamwise.model import Model, load
 
-__all__ = ["Model", "SeamwiseError", "audio", "load", "roi", "subword", "train"]
+__all__ = ["Model", "SeamwiseError", "audio", "load", "nmt", "roi", "subword", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+# The version that the tests run with. Set TORCH to choose another version or build.
+TORCH ?= torch==2.13.0
+BENCHMARKS := nnet3 audio streaming tiling caffe regions targets subword padding startup
+
+.PHONY: demo test lint oracles bench
+
+demo: $(VENV)/.product
+	$(BIN)/seamwise demo
+
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4
+
+lint: $(VENV)/.development
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+# Real Kaldi, Caffe and the other tools that tests compare with. Needs micromamba.
+oracles: $(VENV)/.development
+	PATH="$(abspath $(BIN)):$$PATH" .ci/install-oracles .oracles
+
+bench: $(VENV)/.development
+	$(BIN)/pip install --quiet --group bench
+	set -e; for name in $(BENCHMARKS); do $(BIN)/python -m benchmarks.$$name; done
+
+$(VENV)/.product: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --upgrade "pip>=25.1"
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.development: $(VENV)/.product
+	$(BIN)/pip install --quiet "$(TORCH)"
+	$(BIN)/pip install --quiet --editable ".[train]" --group dev
+	touch $@
