@@ -91,6 +91,13 @@ def test_bpe_is_sampled_with_dropout(cli, few, received):
     assert "needs a unigram model" in result.err
 
 
+def test_a_large_corpus_spells_unseen_characters_in_bytes(cli, few, monkeypatch):
+    monkeypatch.setattr("seamwise.nmt.training.FULL_COVERAGE_PAIRS", 100)
+    cli(*few, "--max-updates", 1, "-o", "m")
+    tokenizer = MarianTokenizer.from_pretrained("m")
+    assert tokenizer.decode(tokenizer("A 猫.").input_ids, skip_special_tokens=True) == "A 猫."
+
+
 def test_a_run_killed_inside_an_epoch_resumes_to_the_same_weights(cli, few, received):
     command = [*few, "--epochs", "3", "--save-every", "2", "--accumulate", "2", "--warmup", "5"]
     cli(*command, "-o", "whole")
@@ -138,6 +145,7 @@ def test_two_processes_share_each_epoch_and_resume(few):
         command = [*launcher, watched.__file__, notes, "0", *few, *options, "-o", "m"]
         done = subprocess.run(command, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+        assert "Warning" not in done.stderr
         assert done.stdout.count("holds the model") == 1
         return [json.loads(Path(f"{notes}.{rank}").read_text()) for rank in (0, 1)]
 

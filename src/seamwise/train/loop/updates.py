@@ -5,7 +5,6 @@ import math
 import signal
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -26,6 +25,18 @@ Position = dict[str, Any]
 # loss has diverged, although normalisation layers may keep it finite for ever.
 HOPELESS_LOSS = 50.0
 HOPELESS_GROWTH = 5.0
+
+
+class _WithUnusedParameter(torch.nn.Module):
+    """Without one, PyTorch advises in every process against a setting that `start_team` needs."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+        self.unused = torch.nn.Parameter(next(model.parameters()).new_zeros(1))
+
+    def forward(self, *arguments: Any, **options: Any) -> Any:
+        return self.model(*arguments, **options)
 
 
 class Loop:
@@ -54,7 +65,8 @@ class Loop:
         self.checkpoint = checkpoint
         self.updates = 0
         self._settings = {**settings, "the number of processes": team.size}
-        self._parallel_model, self._optimizer = team.accelerator.prepare(model, optimizer)
+        shared = model if team.size == 1 else _WithUnusedParameter(model)
+        self._parallel_model, self._optimizer = team.accelerator.prepare(shared, optimizer)
         self._max_gradient_norm = max_gradient_norm
         self._save_seconds, self._save_updates = save_seconds, save_updates
         self._first_loss: float | None = None
@@ -154,9 +166,7 @@ class Loop:
         numbers = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
         earlier = {number: signal.signal(number, self._note_signal) for number in numbers}
         try:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "find_unused_parameters=True")
-                yield
+            yield
         finally:
             for number, handler in earlier.items():
                 signal.signal(number, handler)
