@@ -5,8 +5,13 @@ import re
 import numpy as np
 import pytest
 
+import seamwise
 from seamwise import SeamwiseError
-from tests.stream.networks import assert_same, from_text, in_chunks, noise
+from seamwise.graph.geometry.costs import multiply_adds
+from seamwise.graph.shapes import infer_shapes
+from seamwise.runtime.stream import METADATA_KEY, Protocol
+from seamwise.stream.prepare import keep_mid_stream_only, streaming_graph
+from tests.stream.networks import Chain, assert_same, from_text, in_chunks, noise
 
 CONSTANTS = """float[2, 2, 3] w = {1, -2, 3, 4, 5, -6, 7, 8, 9, 1, 2, 3}, float[2] two = {1, 2},
     int64[1] i0 = {0}, int64[1] i1 = {1}, int64[1] i2 = {2}, int64[1] back = {-1},
@@ -47,6 +52,44 @@ def test_streams(body, opset, tmp_path):
     for length, sizes in [(6, [1]), (40, [3, 1, 8])]:
         feeds = {"x": noise(2, 2, length)}
         assert_same(in_chunks(model.stream(2), feeds, sizes), model.run(feeds))
+
+
+def test_integer_samples_stream(tmp_path):
+    text = """(int16[1, 1, time] x) => (float[] y) {
+        a = Cast<to=1>(x)  y = MaxPool<kernel_shape=[3], pads=[1, 1]>(a) }"""
+    model, feeds = from_text(tmp_path, text), {"x": (999 * noise(1, 1, 20)).astype(np.int16)}
+    assert_same(in_chunks(model.stream(2), feeds, [3]), model.run(feeds))
+
+
+def test_a_scan_carries_its_state_and_returns_it_at_the_end(tmp_path):
+    body = """a = Conv<pads=[1, 1]>(x, w)
+        state, y = Scan<num_scan_inputs=1, scan_input_axes=[2], scan_output_axes=[2],
+            body=step(float[] old, float[] frame) => (float[] new, float[] out) {
+                sum = Add(old, frame)  new = Sin(sum)  out = Mul(new, two) }>(start, a)"""
+    signature = "(float[batch, 2, time] x, float[batch, 2] start) => (float[] y, float[] state)"
+    model = from_text(tmp_path, f"{signature} <{CONSTANTS}> {{ {body} }}")
+    for length in (1, 12):
+        feeds = {"x": noise(3, 2, length) / 9, "start": noise(3, 2)}
+        assert_same(in_chunks(model.stream(2), feeds, [1, 4]), model.run(feeds))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_multiply_add_is_done_twice(seed, tmp_path):
+    chain = Chain(seed, 4, [2], ["conv", "same_conv", "transposed", "residual", "u_net"])
+    source = seamwise.load(chain.save(tmp_path / "chain.onnx"))._source
+
+    def count(model, frames, **others):
+        tensors = infer_shapes(model, {"x": (1, 4, frames, 6), **others})
+        return sum(multiply_adds(node, tensors) for node in model.graph)
+
+    graph = streaming_graph(source, 2)
+    protocol = Protocol.parse(graph.metadata_props[METADATA_KEY])
+    keep_mid_stream_only(graph, protocol)
+    states = {str(v.name): (1, 4, v.shape[2], 6) for v in graph.graph.inputs[1:]}
+    block, long = protocol.block_frames, 1000 * protocol.block_frames
+    per_block = count(source.graph(), long + block) - count(source.graph(), long)
+    assert count(graph, block, **states) == per_block > 0
+    assert "Where" not in {node.op_type for node in graph.graph}
 
 
 def test_two_inputs_stream_together(tmp_path):

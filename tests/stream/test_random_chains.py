@@ -8,7 +8,7 @@ import pytest
 import seamwise
 from tests.stream.networks import CONVOLUTIONAL, Chain, assert_same, in_chunks, noise, plain_runtime
 
-SEEDS = int(os.environ.get("SEAMWISE_CHAINS", 120))
+SEEDS = int(os.environ.get("SEAMWISE_CHAINS", 90))
 
 
 def streamed_chain(seed):

@@ -11,7 +11,8 @@ def network(folder, body, outputs="float[] y", image="1, 1, h, w"):
         folder,
         f"""(float[{image}] x) => ({outputs})
         <float[1, 1, 3, 3] w = {{1, 2, 3, 4, 5, 6, 7, 8, 9}},
-        float[4] s = {{1, 1, 4, 4}}, float[1] one = {{1}}, int64[3] flat = {{0, 1, -1}}> {{ {body} }}""",
+        float[4] s = {{1, 1, 4, 4}}, float[1] one = {{1}}, int64[3] flat = {{0, 1, -1}}>
+        {{ {body} }}""",
     )
 
 

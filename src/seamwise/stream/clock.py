@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from seamwise.graph.builder import GraphBuilder
 from seamwise.graph.geometry.ramp import Ramp
+from seamwise.graph.shapes import TensorInfo
 from seamwise.runtime.stream import LAST, SEEN
 
 # Node metadata: in mid-stream, the node's result equals its input of this number.
@@ -79,14 +80,15 @@ class Clock:
         ):
             value.const_value = ir.tensor(np.array(number, np.int64), name=value.name)
 
-    def with_filler(self, chunk: ir.Value, axis: int, rank: int) -> ir.Value:
+    def with_filler(self, chunk: ir.Value, axis: int, info: TensorInfo) -> ir.Value:
+        """Pad would do, but ONNX Runtime has none for int16. Integer filler may be divided by."""
+        build, kind = self.build, info.dtype.numpy()
+        is_time, filler = np.arange(len(info.shape)) == axis, np.array(kind.kind in "iu", kind)
         before, after = (
-            tuple(row) for row in np.eye(2 * rank, dtype=int)[[axis, rank + axis]].tolist()
+            build.op("Expand", filler, build.op("Where", is_time, count, self.op("Shape", chunk)))
+            for count in (self._before, self._after)
         )
-        pads = self.op(
-            "Add", self.op("Mul", self._before, before), self.op("Mul", self._after, after)
-        )
-        return at_ends_only(self.build.op("Pad", chunk, pads), 0)
+        return at_ends_only(build.op("Concat", before, chunk, after, axis=axis), 1)
 
     def frame(self, block: ir.Value, frames_per_block: int, offset: int) -> ir.Value:
         return self.op("Add", self.op("Mul", block, frames_per_block), offset)

@@ -26,7 +26,7 @@ def streaming_model(source: Source, axis: int, compute: Compute) -> StreamingMod
     model = streaming_graph(source, axis)
     protocol = Protocol.parse(model.metadata_props[METADATA_KEY])
     at_ends = Session(serialize(model), compute)
-    _keep_mid_stream_only(model, protocol)
+    keep_mid_stream_only(model, protocol)
     return StreamingModel(protocol, at_ends, Session(serialize(model), compute))
 
 
@@ -140,7 +140,7 @@ def _declare_sizes(model: ir.Model, declared: Mapping[str, Shape], trace: Trace)
         value.shape = ir.Shape(sizes)
 
 
-def _keep_mid_stream_only(model: ir.Model, protocol: Protocol) -> None:
+def keep_mid_stream_only(model: ir.Model, protocol: Protocol) -> None:
     """Drop the masks, the clock and the final results, which matter only at the two ends."""
     graph = model.graph
     unwanted = {f"{NEXT}{SEEN}", *(name for name, axis in protocol.outputs.items() if axis is None)}

@@ -63,7 +63,7 @@ def rewrite(model: ir.Model, trace: Trace, has_free_sizes: bool) -> Protocol:
         )
 
     for value, axis in inputs.items():
-        filled = clock.with_filler(value, axis, len(trace.tensors[value].shape))
+        filled = clock.with_filler(value, axis, trace.tensors[value])
         note(value, Streamed(filled, clock.phase))
     for node in nodes:
         if node.op_type == "Shape" and node.inputs[0] in streamed:

@@ -24,7 +24,7 @@ def multiply_adds(node: ir.Node, tensors: Tensors) -> int:
         case "MatMul" | "MatMulInteger":
             return prod(outputs[0]) * inputs[0][-1]
         case "Gemm":
-            return prod(outputs[0]) * inputs[0][0 if attribute(node, "transA") else 1]
+            return prod(outputs[0]) * inputs[0][0 if attribute(node, "transA") else -1]
         case "GRU" | "LSTM" | "RNN":
             return prod(inputs[0][:2]) * (prod(inputs[1]) + prod(inputs[2]))
         case "Scan":

@@ -132,7 +132,8 @@ def einsum(site: Site) -> Step:
     operands = [(v, labels(t, v)) for v, t in zip(site.node.inputs, terms.split(","), strict=True)]
     letters = {names[site.tracks[v].axis] for v, names in operands if v and v in site.tracks}
     output = labels(result, site.node.outputs[0])
-    if len(letters) > 1 or (letter := letters.pop()) not in output:
+    letter = letters.pop()
+    if letters or letter not in output or any(names.count(letter) > 1 for _, names in operands):
         raise WholeAxisError("relates every frame to every other")
     if any(letter in names and value not in site.tracks for value, names in operands):
         raise WholeAxisError(FIXED_LENGTH)

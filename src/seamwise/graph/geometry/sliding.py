@@ -56,6 +56,8 @@ def window(site: Site) -> Step:
     kernel, stride, size = _kernel(site), _spatial(site, "strides", 1), site.row.length
     automatic = site.argument("auto_pad", "NOTSET")
     if automatic.startswith("SAME"):
+        if "Pool" in site.node.op_type and max(site.argument("dilations", [1])) > 1:
+            raise WholeAxisError("has SAME padding with dilation, on which runtimes disagree")
         length = (size + (stride - 1)) // stride
         total = (length * stride + (kernel - stride) - size).maximum(0)
         before = site.settled((total + (automatic == "SAME_LOWER")) // 2, "padding")
