@@ -253,7 +253,9 @@ def _gated(layer: Layer, update: ir.Value, summed: ir.Value, previous: ir.Value)
 
 def _gru(layer: Layer, x: ir.Value) -> ir.Value:
     cells, recurrent = layer["CellDim"], layer["RecurrentDim"]
-    update, reset, part, previous, state = layer.split(x, cells, recurrent, cells, cells, recurrent)
+    projected = [] if recurrent == cells else [recurrent]
+    update, reset, part, *states = layer.split(x, cells, recurrent, cells, cells, *projected)
+    previous, state = states[0], states[-1]
     matrix = layer.op("Transpose", layer.weight("w_h"), perm=[1, 0])
     feedback = layer.op("MatMul", layer.op("Mul", state, reset), matrix)
     return _gated(layer, update, layer.op("Add", part, feedback), previous)

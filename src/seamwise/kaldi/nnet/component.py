@@ -12,7 +12,9 @@ from seamwise.errors import SeamwiseError
 
 MAX_DIM = 1_000_000
 MAX_OFFSET = 100_000  # In frames, either way. X-vector pooling reaches 10,000.
-MAX_KERNEL = 10_000  # Cells of a kernel or an attention window.
+MAX_KERNEL = 10_000  # Cells of a kernel.
+MAX_UNROLLED = 1000  # Factors of a product, or frames of an attention window: each adds nodes.
+MAX_WINDOW_CELLS = 10 * MAX_DIM  # Cells in all the windows of one frame.
 
 AFFINE_KINDS = ("Affine", "NaturalGradientAffine", "FixedAffine", "Linear", "Tdnn")
 _TRAINED_TAGS = ("LinearParams", "FilterParams", "BiasParams", "Params", "Scales", "Offsets")
@@ -91,6 +93,10 @@ def _check_offsets(offsets: Any) -> None:
     )
 
 
+def _check_window_cells(cells: int) -> None:
+    _require(cells <= MAX_WINDOW_CELLS, f"its windows have more than {MAX_WINDOW_CELLS} cells")
+
+
 def _same(component: Component) -> tuple[int, int]:
     proportion = component.get("DropoutProportion", 0)
     _require(0 <= proportion <= 1, f"<DropoutProportion> must be 0 to 1, not {proportion}")
@@ -99,7 +105,9 @@ def _same(component: Component) -> tuple[int, int]:
 
 def _grouped(component: Component) -> tuple[int, int]:
     inputs, outputs = component.sizes("InputDim", "OutputDim")
-    _quotient(inputs, outputs, "<OutputDim>")
+    group = _quotient(inputs, outputs, "<OutputDim>")
+    if component.kind == "ElementwiseProduct":
+        _require(group <= MAX_UNROLLED, f"it multiplies more than {MAX_UNROLLED} factors")
     return inputs, outputs
 
 
@@ -138,7 +146,7 @@ def _batch_norm(component: Component) -> tuple[int, int]:
 def _normalize(component: Component) -> tuple[int, int]:
     dim = component["InputDim" if "InputDim" in component.fields else "Dim"]
     blocks = _quotient(dim, component.get("BlockDim", dim), "<BlockDim>")
-    _require(component.get("TargetRms", 1) > 0, "<TargetRms> must be positive")
+    _require(component.get("TargetRms", 1) >= 1e-15, "<TargetRms> must be at least 1e-15")
     return dim, dim + blocks * component.get("AddLogStddev", False)
 
 
@@ -170,7 +178,9 @@ def _convolution(component: Component) -> tuple[int, int]:
 
 def _max_pooling(component: Component) -> tuple[int, int]:
     steps = (_positions(component, f"Input{a}Dim", f"Pool{a}Size", f"Pool{a}Step") for a in "XYZ")
-    return prod(component.sizes("InputXDim", "InputYDim", "InputZDim")), prod(steps)
+    outputs = prod(steps)
+    _check_window_cells(outputs * prod(component.sizes("PoolXSize", "PoolYSize", "PoolZSize")))
+    return prod(component.sizes("InputXDim", "InputYDim", "InputZDim")), outputs
 
 
 def _time_height(component: Component) -> tuple[int, int]:
@@ -186,6 +196,7 @@ def _time_height(component: Component) -> tuple[int, int]:
         len(required) and set(required) <= set(offsets[:, 0]),
         "the required time offsets must be some of its time offsets",
     )
+    _check_window_cells(len(offsets) * height_out)
     heights = np.arange(height_out) * step
     reaches_input = np.zeros(height_out, bool)
     for time, height in offsets:
@@ -205,7 +216,8 @@ def _lstm(component: Component) -> tuple[int, int]:
 def _gru(component: Component) -> tuple[int, int]:
     cells, recurrent = component.sizes("CellDim", "RecurrentDim")
     _check_shape(component, "w_h", cells, recurrent)
-    return 3 * cells + 2 * recurrent, 2 * cells
+    # Without a projection, the cell is its own recurrent state and is given only once.
+    return 3 * cells + recurrent * (1 if recurrent == cells else 2), 2 * cells
 
 
 def _output_gru(component: Component) -> tuple[int, int]:
@@ -218,7 +230,8 @@ def _attention(component: Component) -> tuple[int, int]:
     for side in ("NumLeftInputs", "NumRightInputs"):
         _require(0 <= component[f"{side}Required"] <= component[side], f"<{side}> is too small")
     window = component["NumLeftInputs"] + 1 + component["NumRightInputs"]
-    _require(window <= MAX_KERNEL and window * stride <= MAX_OFFSET, "its window is too wide")
+    _require(window <= MAX_UNROLLED, f"its window has more than {MAX_UNROLLED} frames")
+    _require(window * stride <= MAX_OFFSET, "its window is too wide")
     _require(component["KeyScale"] > 0, "<KeyScale> must be positive")
     return heads * (2 * key + value + window), heads * (value + window * component["OutputContext"])
 

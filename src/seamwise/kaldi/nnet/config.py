@@ -10,6 +10,8 @@ from seamwise.kaldi.nnet.config_line import config_lines
 from seamwise.kaldi.nnet.initialize import new_component
 from seamwise.kaldi.nnet.network import Network, Node, valid_name
 
+MAX_ALL_WEIGHTS = 1 << 29  # 2 GB, which is also the most that an ONNX file holds.
+
 
 def apply_config(network: Network, lines: Iterable[tuple[int, str]], seed: int = 0) -> Network:
     """A copy of `network` in which the numbered `lines` add or replace nodes and components.
@@ -19,7 +21,7 @@ def apply_config(network: Network, lines: Iterable[tuple[int, str]], seed: int =
     """
     nodes, components = dict(network.nodes), dict(network.components)
     random = np.random.default_rng(seed % (1 << 32))
-    defined = set()
+    defined, weights = set(), 0
     for number, line in config_lines(lines):
         with located(f"line {number}"):
             is_component = line.directive == "component"
@@ -27,6 +29,9 @@ def apply_config(network: Network, lines: Iterable[tuple[int, str]], seed: int =
                 name = valid_name(line.get("name", str))
                 with located(f"component {name}"):
                     components[name] = new_component(line, random)
+                weights += components[name].parameter_count()
+                if weights > MAX_ALL_WEIGHTS:
+                    raise SeamwiseError(f"the config makes more than {MAX_ALL_WEIGHTS} weights")
             else:
                 node = Node.parse(line)
                 name = node.name
