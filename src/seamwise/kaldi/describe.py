@@ -28,7 +28,7 @@ def layer_facts(plan: Plan) -> list[LayerFacts]:
     steps = plan.steps
     reaches = _reaches(plan)
     rows = []
-    for step in steps:
+    for step in _in_reading_order(plan):
         stride = plan.spans[step.name].stride
         axes, count = {}, 0
         length: int | str = 1
@@ -45,6 +45,13 @@ def layer_facts(plan: Plan) -> list[LayerFacts]:
         reads = tuple(step.sources())
         rows.append(LayerFacts(step.name, step.kind, shape, axes, reads, count or None))
     return rows
+
+
+def _in_reading_order(plan: Plan) -> Iterator[Step]:
+    """A recurrence has no first step, so its steps come as they stand in the model."""
+    places = {name: place for place, name in enumerate(plan.steps.network.nodes)}
+    for group in plan.steps.groups:
+        yield from sorted(group, key=lambda s: (places[s.node.name], s.name == s.node.name))
 
 
 def _multiply_adds(component: Component) -> int:
@@ -126,6 +133,7 @@ def _time_facts(plan: Plan, step: Step, reaches: dict[str, Reach]) -> AxisFacts:
         kernel=int(last - first) // source_stride + 1 if isfinite(first) else None,
         own_stride=Fraction(stride, source_stride),
         padding=(-(-before // source_stride), -(-after // source_stride)),
+        padding_mode="ignored" if step.pool else "zeros",
     )
 
 

@@ -21,6 +21,10 @@ class Harm:
     after: int | None
     cause: str = ""
 
+    @property
+    def is_endless(self) -> bool:
+        return None in (self.before, self.after)
+
 
 def harms(survey: Survey, axis: str) -> dict[str, Harm]:
     """By layer, leaving out those that come to no harm."""
@@ -34,11 +38,15 @@ def harms(survey: Survey, axis: str) -> dict[str, Harm]:
         before = None if right is None else max(floor(right / facts.stride), 0)
         after = _frames_beyond(facts.left_context, 0, facts)
         if (before, after) != (0, 0):
-            is_first = not any(name in found for name in layer.reads)
-            found[layer.name] = Harm(
-                before, after, "is the first to need the other piece" * is_first
-            )
+            above = [found[name] for name in layer.reads if name in found]
+            found[layer.name] = Harm(before, after, _cause(Harm(before, after), above))
     return found
+
+
+def _cause(harm: Harm, above: list[Harm]) -> str:
+    if harm.is_endless and not any(other.is_endless for other in above):
+        return "sees arbitrarily far"
+    return "" if above else "is the first to look across the border"
 
 
 def _with_kaldi_context(survey: Survey, axis: str) -> dict[str, Harm]:

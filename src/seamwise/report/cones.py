@@ -1,6 +1,6 @@
 """The drawings for one axis: each layer's cone, the harm at a border, and the overview."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count
 from math import asinh, inf, isfinite
@@ -149,7 +149,7 @@ class AxisPicture:
         if harm.cause:
             yield tag("b.cause", title=f"{layer.name} {harm.cause}")
 
-    def overview(self, flagged: dict[str, str]) -> Element:
+    def overview(self, flagged: Mapping[str, str]) -> Element:
         """All layers at one glance, each a link to its row. `flagged` gives their severities."""
         links = []
         for number, layer in enumerate(self._layers):

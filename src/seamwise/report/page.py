@@ -6,6 +6,7 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
 from seamwise.facts import LayerFacts
+from seamwise.graph.geometry import AxisGeometry
 from seamwise.report.cones import AxisPicture
 from seamwise.report.markup import Child, tag
 from seamwise.report.survey import Survey
@@ -15,12 +16,13 @@ from seamwise.targets.findings import SEVERITIES, Finding
 LONG_NETWORK = 40  # With more layers, the page gets an overview and starts folded.
 _MOST_LISTED = 6
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_MINOR = "Those that keep the geometry, and have no findings or counted multiply-adds"
 _KEY = {
     "seen": "seen through earlier layers",
     "added": "added by this layer",
     "padded": "added, and padded at the edges",
     "harmed": "frames that a chunk or tile border makes wrong or drops",
-    "cause": "where that starts",
+    "cause": "its cause",
 }
 
 
@@ -42,7 +44,7 @@ def page(survey: Survey) -> str:
     body = tag(
         "body",
         tag("h1", survey.title, tag("small", _subtitle(survey))),
-        tag("section.cards", _ends_card(survey), *_axis_cards(survey, pictures), table.card()),
+        tag("section.cards", _ends_card(survey), *_axis_cards(survey), table.card()),
         tag("ul.remarks", *map(_remark, survey.remarks)),
         tag("p.key", *(tag("span", tag(f"i.{kind}"), text) for kind, text in _KEY.items())),
         table.controls(),
@@ -58,7 +60,7 @@ def page(survey: Survey) -> str:
 
 
 def _subtitle(survey: Survey) -> str:
-    parts = [survey.format, f"{len(survey.layers):,} layer{'s' * (len(survey.layers) != 1)}"]
+    parts = [survey.format, _counted(len(survey.layers), "layer")]
     if survey.multiply_adds:
         parts.append(f"{survey.multiply_adds:,} multiply-adds {survey.multiply_adds_unit}")
     return " · ".join(parts)
@@ -83,18 +85,25 @@ def _ends_card(survey: Survey) -> Element:
     return _card("Inputs and outputs", [_line(name, shape_text(shape)) for name, shape in ends])
 
 
-def _axis_cards(survey: Survey, pictures: list[AxisPicture]) -> Iterator[Element]:
-    for picture in pictures:
-        lines = []
-        for record in survey.geometry:
-            if record.name == picture.name:
-                left, right = record.left_context, record.right_context
-                field = "an unbounded span" if left is None or right is None else left + right + 1
-                details = f"{count_text(left)} before, {count_text(right)} after"
-                text = f" of {record.input} ({details}), stride {record.stride}"
-                lines.append(_line(record.output, "sees ", tag("b", str(field)), text))
-        if lines:
-            yield _card(f"One output frame, along {picture.name}", lines)
+def _axis_cards(survey: Survey) -> Iterator[Element]:
+    for axis in dict.fromkeys(record.name for record in survey.geometry):
+        lines = [_line(r.output, *_sight(r)) for r in survey.geometry if r.name == axis]
+        yield _card(f"What one output sees along {axis}", lines)
+
+
+def _sight(record: AxisGeometry) -> list[Child]:
+    left, right = record.left_context, record.right_context
+    unit = "frame" if record.name.endswith("time") else "pixel"
+    amount = "all" if left is None or right is None else _counted(left + right + 1, unit)
+    if (left is None) != (right is None):
+        amount = f"the whole {'past' if left is None else 'future'}"
+    context = f"{count_text(left)} before and {count_text(right)} after, "
+    details = "" if left is None and right is None else context
+    return [tag("b", amount), f" of {record.input}: {details}stride {record.stride}"]
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _rounded(number: int) -> str:
@@ -105,11 +114,11 @@ def _rounded(number: int) -> str:
 
 
 def _finding(finding: Finding) -> list[Child]:
-    line = f" Line {finding.line}." if finding.line else ""
+    line = f" · line {finding.line}" if finding.line else ""
     return [
         tag(f"span.pill.{finding.severity}", finding.severity),
-        f" {finding.message} ",
-        tag("span.label", f"{finding.remedy.text}{line} Source: {finding.reference.title}"),
+        f" {finding.message}",
+        tag("span.remedy", f"{finding.remedy.text}{line} · source: {finding.reference.title}"),
     ]
 
 
@@ -147,7 +156,7 @@ class _Table:
             tabs.append(tag("label.tab", button, picture.name))
         box = tag("input", type="checkbox", id="fold", **({"checked": ""} if self._is_long else {}))
         plain = sum(map(self._is_plain, self._survey.layers))
-        fold = tag("label", box, f"Hide layers that keep the geometry and cost little ({plain})")
+        fold = tag("label", box, f"Hide {_counted(plain, 'minor layer')}", title=_MINOR)
         return tag("div.controls", *tabs, fold if plain else None)
 
     def overviews(self) -> list[Element]:
