@@ -1,5 +1,6 @@
 """NumPy files as inputs and outputs. Nothing is ever unpickled."""
 
+import lzma
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -14,17 +15,23 @@ from seamwise.files import atomic_file
 from seamwise.runtime.session import Arrays
 
 ARRAY_SUFFIXES = (".npz", ".npy")
-_UNREADABLE = (ValueError, EOFError, MemoryError, TokenError, zipfile.BadZipFile, zlib.error)
+# NumPy evaluates a header as a Python literal. A locked or unknown zip gives a RuntimeError.
+_BAD_HEADER = (ValueError, TypeError, OverflowError, MemoryError, SyntaxError, TokenError)
+_BAD_ZIP = (EOFError, OSError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError)
 
 
 def read_arrays(path: Path, input_names: Callable[[], Iterable[str]]) -> Arrays:
     """An .npz by its keys, or an .npy, memory-mapped, as the model's only input."""
+    path.open("rb").close()  # A missing or forbidden file is reported as such.
     try:
         loaded = np.load(path, mmap_mode="r", allow_pickle=False)
         if not isinstance(loaded, np.ndarray):
             with loaded:
-                return dict(loaded)
-    except _UNREADABLE:
+                arrays = dict(loaded)
+            if not all(isinstance(entry, np.ndarray) for entry in arrays.values()):
+                raise ValueError("a zip of other files")
+            return arrays
+    except (*_BAD_HEADER, *_BAD_ZIP):
         raise SeamwiseError(f"{path}: not a whole .npz or .npy file of numbers") from None
     names = list(input_names())
     if len(names) != 1:
@@ -38,6 +45,8 @@ def array_writer(path: Path) -> Iterator[Callable[[str, np.ndarray], None]]:
     with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
 
         def write(name: str, array: np.ndarray) -> None:
+            if not name.isprintable():
+                raise SeamwiseError(f"{name!r} cannot be a key in an .npz: not plain UTF-8 text")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
                 np.save(entry, array, allow_pickle=False)
 

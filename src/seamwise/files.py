@@ -1,8 +1,10 @@
 """Reading text as users save it, and writing files whole or not at all."""
 
+import ctypes
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -58,27 +60,60 @@ def atomic_folder(path: PathLike, *, marker: str) -> Iterator[Path]:
     """A scratch folder that becomes `path` if the block succeeds.
 
     A folder already at `path` must be empty or hold the file `marker`, which shows that the same
-    command wrote it. Entries that the block did not write again are kept out of harm's way: they
-    move into the new folder.
+    command wrote it. Entries that the block did not write again are kept: they are in the new
+    folder before it takes the earlier one's place.
     """
     target = Path(path).resolve()
     if target.exists() and not target.is_dir():
         raise SeamwiseError(f"{path}: is a file, but a folder name is needed")
     if target.exists() and any(target.iterdir()) and not (target / marker).exists():
         raise SeamwiseError(f"{path}: holds other files; choose a new or empty folder")
+    if Path.cwd().is_relative_to(target):
+        raise SeamwiseError(f"{path}: holds the working directory; name a folder of its own")
     target.parent.mkdir(parents=True, exist_ok=True)
     scratch = _beside(target, "partial")
     scratch.mkdir()
     try:
         yield scratch
         if target.exists():
-            earlier = target.rename(_beside(target, "earlier"))
-            scratch.rename(target)
-            for entry in earlier.iterdir():
-                if not (target / entry.name).exists():
-                    entry.rename(target / entry.name)
-            shutil.rmtree(earlier)
+            _link_other_entries(target, scratch)
+            _exchange(scratch, target)
         else:
             scratch.rename(target)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _link_other_entries(earlier: Path, new: Path) -> None:
+    def link(source: str, copy: str) -> None:
+        try:
+            os.link(source, copy)
+        except OSError:  # Not every file system has hard links.
+            shutil.copy2(source, copy)
+
+    def written_again(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if Path(folder) == earlier and (new / name).exists()]
+
+    shutil.copytree(
+        earlier, new, symlinks=True, ignore=written_again, copy_function=link, dirs_exist_ok=True
+    )
+
+
+def _exchange_at_once(first: Path, second: Path) -> bool:
+    """Linux can do it, on most file systems."""
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    here, exchange = -100, 2  # AT_FDCWD and RENAME_EXCHANGE.
+    return bool(renameat2 and renameat2(here, bytes(first), here, bytes(second), exchange) == 0)
+
+
+def _exchange(new: Path, target: Path) -> None:
+    """Swap two folders. At worst, SIGKILL leaves `target` whole under the name .earlier-*."""
+    if _exchange_at_once(new, target):
+        return
+    earlier = _beside(target, "earlier")
+    try:
+        target.rename(earlier)
+        new.rename(target)
+    finally:
+        if earlier.exists():
+            earlier.rename(new if target.exists() else target)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 from collections.abc import Mapping
 from functools import cache, cached_property
 from pathlib import Path
@@ -57,6 +58,10 @@ class OnnxSource(Source):
 
         if self._is_changed:
             return for_any_size()
+        if _may_have_external_data(self.path):
+            from seamwise.graph.reading import check_external_data
+
+            check_external_data(self.path)
         as_declared = Session(self.path, compute)
 
         def run(feeds: Mapping[str, Any]) -> Arrays:
@@ -65,6 +70,14 @@ class OnnxSource(Source):
             return as_declared(feeds) if fits else for_any_size()(feeds)
 
         return run
+
+
+def _may_have_external_data(path: Path) -> bool:
+    """Each external tensor has the key "location". Looking for it spares importing onnx."""
+    if not path.stat().st_size:
+        return False
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        return data.find(b"location") >= 0
 
 
 def _fits(actual: tuple[int, ...], declared: Shape) -> bool:

@@ -140,7 +140,8 @@ def _opened(path: Path, say_name: bool) -> IO[bytes]:
 
 
 def _archived_wav(archive: IO[bytes], offset: int) -> bytes:
-    archive.seek(offset)
+    size = os.fstat(archive.fileno()).st_size
+    archive.seek(min(offset, size))
     if not (header := archive.read(8)).startswith(b"RIFF"):
         raise SeamwiseError(f"no WAV data begins at byte {offset}")
-    return header + archive.read(int.from_bytes(header[4:], "little"))
+    return header + archive.read(min(int.from_bytes(header[4:], "little"), size))

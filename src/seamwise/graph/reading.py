@@ -1,24 +1,38 @@
 """Reading an ONNX file into the one form that the rest of Seamwise expects."""
 
+import logging
+from collections.abc import Iterator, MutableSequence, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 from onnx_ir.passes import common
 
 from seamwise.errors import SeamwiseError
+from seamwise.graph.builder import constant_of
+
+MAX_BYTES = 2**31 - 1  # Of one protobuf message.
+_LIST_OPERANDS = {"Slice": slice(1, 5), "Pad": slice(1, 2), "Reshape": slice(1, 2)}
+_INVALID = (DecodeError, onnx.checker.ValidationError, RuntimeError, ValueError, TypeError)
+
+# The library logs what it finds wrong with a model, and then we say it again.
+logging.getLogger("onnx_ir").addHandler(logging.NullHandler())
 
 
 def read_onnx(path: Path) -> ir.Model:
-    """The model with its weights in memory, functions inlined and constants as initializers.
-
-    The onnx package refuses external data that lies outside the model's folder.
-    """
-    try:
-        proto = onnx.load(path, format="protobuf")
+    """The model with its weights in memory, functions inlined and constants as initializers."""
+    with _as_invalid_model():
+        proto = _parse(path)
         if not proto.graph.output:
             raise ValueError("it has no outputs")
+        if proto.graph.sparse_initializer:
+            raise SeamwiseError("it has sparse weights, so it can only be run as it is")
+        _check_names(proto)
+        _check_nodes(proto)
+        _load_external_data(proto, path)
         model = ir.from_proto(proto)
         for step in (
             common.InlinePass(),
@@ -29,15 +43,120 @@ def read_onnx(path: Path) -> ir.Model:
         ):
             step(model)
         _check_complete(model.graph)
-    except (
-        DecodeError,
-        onnx.checker.ValidationError,
-        RuntimeError,
-        ValueError,
-        TypeError,
-    ) as error:
-        raise SeamwiseError(f"not a valid ONNX model: {error}") from None
+        for node in model.graph:
+            _check_list_operands(node)
     return model
+
+
+def check_external_data(path: Path) -> None:
+    """Refuse a model whose external data is not all inside its folder."""
+    with _as_invalid_model():
+        for tensor in _external_tensors(_parse(path)):
+            _place_of(tensor, path)
+
+
+@contextmanager
+def _as_invalid_model() -> Iterator[None]:
+    try:
+        yield
+    except SeamwiseError:
+        raise
+    except _INVALID as error:
+        cause = " ".join(str(error).split())[:300]
+        raise SeamwiseError(f"not a valid ONNX model: {cause}") from None
+
+
+def _parse(path: Path) -> onnx.ModelProto:
+    if path.stat().st_size > MAX_BYTES:
+        raise SeamwiseError("an ONNX file holds at most 2 GB; save its weights as external data")
+    return onnx.load(path, format="protobuf", load_external_data=False)
+
+
+def _check_nodes(proto: onnx.ModelProto) -> None:
+    """Standard operators must have the inputs and attributes that their schemas give.
+
+    The whole of onnx.checker would refuse many models that ONNX Runtime runs.
+    """
+    versions = [entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")]
+    if not proto.opset_import or not all(0 < version < 1000 for version in versions):
+        raise ValueError("its operator set is missing or impossible")
+    context = onnx.checker.C.CheckerContext()
+    context.ir_version = onnx.IR_VERSION
+    context.opset_imports = {"": (version := max(versions, default=1))}
+    for node in proto.graph.node:
+        if not node.output or not all(attribute.type for attribute in node.attribute):
+            raise ValueError(f"the node {node.name or node.op_type!r} is incomplete")
+        if node.domain or not onnx.defs.has(node.op_type, version):
+            continue
+        holds_data = any(field.HasField("g") or field.HasField("t") for field in node.attribute)
+        if not holds_data and not onnx.defs.get_schema(node.op_type, version).deprecated:
+            onnx.checker.check_node(node, context)
+
+
+def _messages(message: Message) -> Iterator[Message]:
+    """The message and all that it holds, at any depth."""
+    yield message
+    if not isinstance(message, onnx.TensorProto):  # Listing its fields would copy its data.
+        for field, value in message.ListFields():
+            if field.message_type:
+                for part in _items(value):
+                    yield from _messages(part)
+
+
+def _items(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, MutableSequence) else [value]
+
+
+def _check_names(proto: onnx.ModelProto) -> None:
+    """Protobuf hands over as bytes any text that is not UTF-8."""
+    for message in _messages(proto):
+        for field in message.DESCRIPTOR.fields:
+            if field.type == field.TYPE_STRING:
+                for text in _items(getattr(message, field.name)):
+                    if isinstance(text, bytes):
+                        raise ValueError(f"{text[:60]!r} is not UTF-8 text")
+
+
+def _external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
+    """From every field, since onnx.load overlooks some, such as a function's defaults."""
+    tensors = (message for message in _messages(proto) if isinstance(message, onnx.TensorProto))
+    return [tensor for tensor in tensors if tensor.data_location == onnx.TensorProto.EXTERNAL]
+
+
+def _place_of(tensor: onnx.TensorProto, model_path: Path) -> tuple[Path, int, int]:
+    """The file, offset and length of a tensor's data."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    if len(entries) < len(tensor.external_data):
+        raise ValueError(f"the place of {tensor.name!r} is given twice")
+    location = Path(entries.get("location", ""))
+    about = f"the data of {tensor.name!r} is in {str(location)!r}"
+    file = (model_path.parent / location).resolve()
+    # A model that is itself a link, as in Hugging Face's cache, has its data beside the real file.
+    folders = model_path.parent.resolve(), model_path.resolve().parent
+    if location.anchor or ".." in location.parts or not any(map(file.is_relative_to, folders)):
+        raise SeamwiseError(f"{about}; external data must be named within the model's folder")
+    if not file.is_file():
+        raise SeamwiseError(f"{about}, which is missing from the model's folder")
+    size, offset = file.stat().st_size, int(entries.get("offset") or 0)
+    length = int(entries.get("length") or size - offset)
+    if min(offset, length) < 0 or offset + length > size:
+        raise SeamwiseError(f"{about}, which is too short; it is truncated or another model's")
+    return file, offset, length
+
+
+def _load_external_data(proto: onnx.ModelProto, path: Path) -> None:
+    places = [(tensor, *_place_of(tensor, path)) for tensor in _external_tensors(proto)]
+    if (size := path.stat().st_size + sum(length for *_, length in places)) > MAX_BYTES:
+        raise SeamwiseError(
+            f"with its external data it has {size / 2**30:.1f} GB, above protobuf's limit of "
+            "2 GB, so it can only be run as it is: whole, uncut and at its declared sizes"
+        )
+    for tensor, file, offset, length in places:
+        with file.open("rb") as data:
+            data.seek(offset)
+            tensor.raw_data = data.read(length)
+        tensor.ClearField("data_location")
+        tensor.ClearField("external_data")
 
 
 def _check_complete(graph: ir.Graph) -> None:
@@ -52,3 +171,10 @@ def _check_complete(graph: ir.Graph) -> None:
             used.producer() or used.is_graph_input() or used.is_initializer()
         ):
             raise ValueError(f"nothing produces the tensor {used.name!r}")
+
+
+def _check_list_operands(node: ir.Node) -> None:
+    operands = node.inputs[_LIST_OPERANDS.get(node.op_type, slice(0))] if not node.domain else ()
+    lists = [array for array in map(constant_of, operands) if array is not None]
+    if any(a.ndim != 1 or a.shape != lists[0].shape or a.dtype.kind != "i" for a in lists):
+        raise ValueError(f"the {node.op_type} {node.name!r} needs lists of integers, equally long")

@@ -24,7 +24,7 @@ MAX_LINE_BYTES = 1 << 24
 _PIPE_BLOCK_BYTES = 1 << 24
 _ELEMENT_TYPES = {"F": "<f4", "D": "<f8"}
 _SPACE, _NOT_SPACE = re.compile(rb"\s"), re.compile(rb"\S")
-_LINE_END, _ARRAY_END = re.compile(rb"\n"), re.compile(rb"[\]<\[]")
+_LINE_END, _ARRAY_END = re.compile(rb"[\r\n]"), re.compile(rb"[\]<\[]")
 
 
 class Reader:
@@ -115,7 +115,8 @@ class Reader:
         if not self.peek():
             raise self.error("the file ends early; it is truncated")
         text = self._until(_LINE_END, MAX_LINE_BYTES).decode(errors="surrogateescape")
-        self._consumed(self._stream.read(1))
+        if self._consumed(self._stream.read(1)) == b"\r" and self.peek() == b"\n":
+            self.take(1)
         return text.strip()
 
     def token(self) -> str:
@@ -218,7 +219,7 @@ class Reader:
 
     def matrix(self, dtype: DTypeLike = np.float32) -> NDArray[Any]:
         if not self.binary:
-            lines = re.split(r"[\n;]", self._bracketed())
+            lines = re.split(r"[\r\n;]", self._bracketed())
             rows = self._parsed(lambda: [np.array(x.split(), dtype) for x in lines], "numbers")
             rows = [row for row in rows if row.size]
             if len({row.size for row in rows}) > 1:

@@ -1,0 +1,57 @@
+"""Run something in a process that sends itself a signal at a chosen moment."""
+
+import multiprocessing
+import os
+import signal
+import sys
+from itertools import count
+
+from seamwise import files
+from seamwise.cli.main import main
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_CONTEXT.set_forkserver_preload(["seamwise.kaldi.source", "seamwise.audio.pipeline", "click"])
+_CHANGES = {"os.rename", "os.link", "os.remove", "os.rmdir", "os.mkdir", "os.symlink", "open"}
+
+
+def exit_status(function, *arguments):
+    process = _CONTEXT.Process(target=function, args=arguments)
+    process.start()
+    process.join()
+    return process.exitcode
+
+
+def command_killed_while_writing(arguments, folder, number):
+    """The signal comes after the first write to a file in `folder`."""
+
+    def after_call(frame, event, function):
+        file = getattr(function, "__self__", None) if event == "c_return" else None
+        is_write = hasattr(file, "fileno") and function.__name__.startswith("write")
+        if is_write and str(getattr(file, "name", "")).startswith(folder):
+            sys.setprofile(None)
+            file.flush()
+            os.kill(os.getpid(), number)
+
+    def watch(event, details):
+        if event == "open" and str(details[0]).startswith(folder):
+            sys.setprofile(after_call)
+
+    sys.addaudithook(watch)
+    main(arguments)
+
+
+def folder_killed_at(step, folder, number, can_exchange):
+    """The signal comes before the `step`th change to the file system."""
+    steps = count()
+
+    def watch(event, details):
+        if event in _CHANGES and next(steps) == step:
+            os.kill(os.getpid(), number)
+
+    if not can_exchange:
+        files._exchange_at_once = lambda first, second: False
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    sys.addaudithook(watch)
+    with files.atomic_folder(folder, marker="marker") as scratch:
+        (scratch / "marker").write_text("new")
+        (scratch / "part").write_text("new")

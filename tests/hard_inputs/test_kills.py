@@ -1,0 +1,94 @@
+"""A command that is killed leaves no partial output under its name, and loses nothing."""
+
+from itertools import count
+from pathlib import Path
+from signal import SIGKILL, SIGTERM
+
+import numpy as np
+import onnx
+import pytest
+import soundfile
+
+from seamwise import SeamwiseError, files
+from seamwise.demo import audio
+from tests.hard_inputs import killing
+from tests.hard_inputs.every_component import config_with
+from tests.kaldi.support import archive_bytes, features, write_model
+
+SMALL_CNN = """<ir_version: 10, opset_import: ["": 18]>
+cnn (float[1, 1, 8, 8] x) => (float[1, 1, 8, 8] y) <float[1, 1, 1, 1] w = {2}> {y = Conv(x, w)}"""
+COMMANDS = [
+    "convert net.raw -o {}/a.onnx",
+    "run net.raw feats.npz -o {}/a.npz",
+    "nnet3-compute net.raw ark:feats.ark ark,scp:{0}/a.ark,{0}/a.scp",
+    "nnet3-copy net.raw {}/a.raw",
+    "features vosk a.wav -o {}/a.npz",
+    "fit cnn.onnx --target am5728 -o {}/folder",
+    "subword train text --vocab-size 25 -o {}/a.model",
+    "subword sample spm.model text -o {}/a.txt",
+    "subword shards spm.model text -n 2 --alpha 0.2 -o {}/folder",
+]
+each_signal = pytest.mark.parametrize("number", [SIGKILL, SIGTERM], ids=["SIGKILL", "SIGTERM"])
+
+
+def contents(folder):
+    paths = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def write_inputs():
+    write_model(Path("net.raw"), config_with(["Tdnn"]))
+    np.savez("feats.npz", input=features(1, 20, 12))
+    Path("feats.ark").write_bytes(archive_bytes({key: features(20, 12) for key in "ab"}))
+    audio.write_folder(Path("vosk"))
+    soundfile.write("a.wav", audio.vowels(0.3), audio.RATE)
+    onnx.save(onnx.parser.parse_model(SMALL_CNN), "cnn.onnx")
+    Path("text").write_text("".join(f"line {number} of the text\n" for number in range(50)))
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_killed_command_leaves_the_earlier_output(command, cli, in_tmp_path, tmp_path):
+    write_inputs()
+    if "spm.model" in command:
+        cli("subword", "train", "text", "--vocab-size", 25, "-o", "spm.model")
+    (out := tmp_path / "out").mkdir()
+    arguments = [word.format(out) for word in command.split()]
+    cli(*arguments)
+    for name, data in contents(out).items():  # So that it differs from what is written next.
+        (out / name).write_bytes(data + b"\n")
+    earlier = contents(out)
+    assert earlier
+    kill = killing.command_killed_while_writing
+    assert killing.exit_status(kill, arguments, str(out), SIGTERM) == 128 + SIGTERM
+    assert contents(out) == earlier
+    assert killing.exit_status(kill, arguments, str(out), SIGKILL) == -SIGKILL
+    assert {n: data for n, data in contents(out).items() if not n.startswith(".part")} == earlier
+
+
+@each_signal
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_a_folder_is_earlier_or_new_at_every_moment(tmp_path, number, can_exchange):
+    mine = {"notes": b"mine", "more/notes": b"mine"}
+    earlier, new = ({"marker": data, "part": data, **mine} for data in (b"earlier", b"new"))
+    for step in count():
+        folder = tmp_path / str(step) / "folder"
+        (folder / "more").mkdir(parents=True)
+        for name, data in earlier.items():
+            (folder / name).write_bytes(data)
+        status = killing.exit_status(killing.folder_killed_at, step, folder, number, can_exchange)
+        if status == 0:
+            break
+        assert status in (-SIGKILL, 128 + SIGTERM)
+        exchanges = can_exchange and files._exchange_at_once(folder.parent, folder.parent)
+        if number == SIGKILL and not exchanges and not folder.exists():
+            (folder,) = folder.parent.glob(".earlier-*")
+        assert contents(folder) in (earlier, new), step
+    assert step > 5
+    assert contents(folder) == new
+    assert list(folder.parent.iterdir()) == [folder]
+
+
+def test_the_working_directory_is_not_replaced(in_tmp_path):
+    refused = pytest.raises(SeamwiseError, match="working directory")
+    with refused, files.atomic_folder(".", marker="marker"):
+        pass
