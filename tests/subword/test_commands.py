@@ -1,6 +1,9 @@
 import gzip
 import io
 import json
+import select
+import signal
+import subprocess
 import sys
 
 import pytest
@@ -30,6 +33,32 @@ def test_sample_numbers_its_lines_across_blocks(cli, trained, tmp_path):
 def test_sample_reads_standard_input(cli, bpe, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"abc\n\nb\n")))
     assert cli("subword", "sample", bpe, "-", "--dropout", 1).out == "▁ a b c\n\n▁ b\n"
+
+
+def test_sample_answers_each_line_of_a_pipe_and_stops_quietly_when_it_closes(bpe):
+    command = [sys.executable, "-m", "seamwise", "subword", "sample", bpe, "-", "-o", "-"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, bufsize=0, **pipes) as process:
+        for line, answer in [(b"abc\r\n", "▁abc\n"), (b"\n", "\n")]:
+            process.stdin.write(line)
+            assert select.select([process.stdout], [], [], 120)[0]
+            assert process.stdout.readline().decode() == answer
+        process.stdout.close()
+        process.stdin.write(b"abc\n")
+        process.stdin.close()
+        assert process.stderr.read() == b""
+
+
+def test_train_can_be_stopped_at_once_and_leaves_nothing(cli, texts, tmp_path, monkeypatch):
+    seen = []
+
+    def trainer(**options):
+        seen.extend([signal.getsignal(signal.SIGTERM), *tmp_path.iterdir()])
+
+    monkeypatch.setattr(sentencepiece.SentencePieceTrainer, "train", trainer)
+    cli("subword", "train", *texts, "-o", tmp_path / "m")
+    assert seen == [signal.SIG_DFL]
+    assert callable(signal.getsignal(signal.SIGTERM))
 
 
 def test_shards_are_the_epochs_of_each_side(cli, trained, texts, tmp_path):
@@ -123,6 +152,10 @@ def test_train_passes_its_options_on(cli, texts, tmp_path):
         ("train bad.txt -o out", "bad.txt: line 2: not UTF-8"),
         ("train empty.txt -o out", "no text to train on"),
         ("train two.txt --set colour=red -o out", "colour"),
+        ("train two.txt --symbol= -o out", "a symbol is empty"),
+        ("train two.txt --set pad_id=0 -o out", "pad_id is another special piece's id"),
+        ("train two.txt --set unk_id=-1 -o out", "a model: <unk> must be defined"),
+        ("train two.txt --symbol a --set user_defined_symbols=b -o out", "an option of its own"),
     ],
 )
 def test_bad_input_gets_a_message(cli, unigram, in_tmp_path, arguments, message):

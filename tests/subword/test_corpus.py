@@ -11,6 +11,7 @@ import pytest
 from seamwise import SeamwiseError
 from seamwise.subword import Corpus, Sampler, prepare, read_lines
 from seamwise.subword import corpus as corpus_module
+from seamwise.subword.row_files import DamagedError
 from tests.subword.reference import AWKWARD_LINES, made_up_lines
 
 
@@ -130,15 +131,87 @@ def test_an_unknown_version_and_a_foreign_folder_are_refused(unigram, text, tmp_
         prepare(text, unigram, tmp_path)
 
 
-@pytest.mark.parametrize("name", ["lines.values", "lines.offsets", "types.offsets", "best.offsets"])
+def overwrite(path, place, value):
+    """Damage as a failing disk does it: the file's size and date stay."""
+    status = path.stat()
+    numbers = np.memmap(path, "<i4" if path.suffix == ".values" else "<i8", "r+")
+    earlier, numbers[place % len(numbers)] = int(numbers[place % len(numbers)]), value
+    numbers.flush()
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    return earlier
+
+
+@pytest.mark.parametrize(
+    "name", ["lines.values", "lines.offsets", "types.values", "types.offsets", "best.offsets"]
+)
 @pytest.mark.parametrize("value", [-5, 10**9])
 def test_damage_is_reported(unigram, text, tmp_path, name, value):
     folder = prepare(text, unigram, tmp_path / "prepared").folder
-    numbers = np.fromfile(folder / f"0.{name}", "<i4" if name.endswith("values") else "<i8")
-    numbers[1] = value
-    numbers.tofile(folder / f"0.{name}")
+    overwrite(folder / f"0.{name}", 1, value)
     with pytest.raises(SeamwiseError, match="damaged"):
         Sampler(unigram, alpha=None if "best" in name else 0.1).sample(Corpus(folder)[0])
+
+
+@pytest.mark.parametrize(
+    ("model_type", "settings"),
+    [
+        ("unigram", {"alpha": 0.1}),
+        ("unigram", {"alpha": 0.1, "nbest": 8}),
+        ("bpe", {"dropout": 0.1}),
+        ("bpe", {"dropout": 0.1, "dropout_rule": "paper"}),
+    ],
+)
+def test_random_damage_gives_an_error_or_real_ids(trained, text, tmp_path, model_type, settings):
+    text.write_text("\n".join(made_up_lines(8)), encoding="utf-8")
+    model = trained(model_type, "bytes")
+    folder, sampler = prepare(text, model, tmp_path / "p").folder, Sampler(model, **settings)
+    paths = sorted([*folder.glob("0.lines.*"), *folder.glob("0.types.*")])
+    random, refused = np.random.default_rng(0), 0
+    for _ in range(150):
+        path, place = paths[random.integers(4)], random.integers(1000)
+        bits = random.choice([4, 8, 21, 8 * (4 if path.suffix == ".values" else 8) - 1])
+        earlier = overwrite(path, place, random.integers(-(2 ** int(bits)), 2 ** int(bits)))
+        try:
+            ids = sampler.sample(Corpus(folder)[0]).ids
+            assert 0 <= ids.min() <= ids.max() < len(sampler.processor)
+        except DamagedError:
+            refused += 1
+        overwrite(path, place, earlier)
+    assert 0 < refused < 150
+
+
+@pytest.mark.parametrize("name", ["lines.values", "types.values", "best.values"])
+def test_an_edit_is_noticed_and_mended_but_a_copy_is_fine(unigram, text, tmp_path, name):
+    folder = prepare(text, unigram, tmp_path / "prepared").folder
+    folder = shutil.copytree(folder, tmp_path / "copy", copy_function=shutil.copyfile)
+    assert len(Corpus(folder)) == 2
+    path = folder / f"0.{name}"
+    whole = path.read_bytes()
+    path.write_bytes(bytes([whole[0] ^ 1]) + whole[1:])
+    os.utime(path, (1, 1))
+    with pytest.raises(SeamwiseError, match="damaged"):
+        Corpus(folder)
+    prepare(text, unigram, folder)
+    assert path.read_bytes() == whole
+
+
+@pytest.mark.parametrize("value", [None, "x", 2.5, [], [[]], {"a": 1}])
+@pytest.mark.parametrize("key", ["lines", "sides", "files", "text", "text_sha256", "model_sha256"])
+def test_an_edited_manifest_is_refused(unigram, text, tmp_path, key, value):
+    path = prepare(text, unigram, tmp_path / "prepared").folder / "corpus.json"
+    manifest = json.loads(path.read_text())
+    (manifest if key in manifest else manifest["sides"][0])[key] = value
+    path.write_text(json.dumps(manifest))
+    if key in manifest or value != "x":
+        with pytest.raises(SeamwiseError, match="damaged"):
+            Corpus(path.parent)
+    assert len(prepare(text, unigram, path.parent)) == 2
+
+
+def test_workers_may_reopen_a_corpus_prepared_again_from_a_copy(unigram, text, tmp_path):
+    earlier = pickle.dumps(prepare(text, unigram, tmp_path / "prepared"))
+    prepare(shutil.copy(text, tmp_path / "b.txt"), unigram, tmp_path / "prepared")
+    assert len(pickle.loads(earlier)[0]) == 2
 
 
 def test_a_cut_store_is_prepared_again(unigram, text, tmp_path):

@@ -136,6 +136,37 @@ def test_a_state_from_other_settings_is_refused(loader, trained):
         made.load_state_dict(state | {"version": 2})
 
 
+@pytest.mark.parametrize(
+    "damage", [{"window": 3}, {"step": 999}, {"step": 0}, {"batches": 0}, {"epoch": "1"}]
+)
+def test_a_damaged_state_is_refused_and_moves_nothing(loader, damage):
+    made = loader()
+    next(iter(made))
+    state = made.state_dict()
+    for damaged in (
+        state | {"position": state["position"] | damage},
+        None,
+        state | {"settings": 1},
+    ):
+        with pytest.raises(SeamwiseError, match="loader state"):
+            made.load_state_dict(damaged)
+    assert made.state_dict() == state
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"eos_id": -1}, "eos_id must be"),
+        ({"eos_id": [None, 2]}, "for every side"),
+        ({"pad_id": None}, "pad_id must be"),
+        ({"samplers": "spm.model"}, "give a Sampler"),
+    ],
+)
+def test_bad_arguments_are_refused_at_once(loader, options, message):
+    with pytest.raises(SeamwiseError, match=message):
+        loader(**options)
+
+
 @pytest.mark.parametrize("workers", [0, 1])
 def test_the_global_generator_is_left_alone(loader, workers):
     before = torch.get_rng_state()

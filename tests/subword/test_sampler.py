@@ -157,6 +157,14 @@ def test_a_long_chunk_keeps_its_distribution(unigram):
     assert pieces.count("a") / len(pieces) == pytest.approx(1 / golden_ratio, abs=0.005)
 
 
+def test_lines_and_indices_come_in_any_container(unigram):
+    sampler, lines, indices = Sampler(unigram, alpha=0.1), ["abc ab", "a\0bc", "abca"], [7, 2, 9]
+    expected = sampler.sample(lines, 3, indices).tolist()
+    for container in (tuple, iter, np.array):
+        batch = sampler.sample(container(lines), np.uint8(3), container(indices))
+        assert batch.tolist() == expected
+
+
 def test_the_batch(unigram):
     batch = Sampler(unigram, alpha=1e6).sample(iter(["ab", "", "c yy"]))
     assert batch.tolist() == [[13], [], [3, 6, 3, 0]]
@@ -177,6 +185,7 @@ def test_the_batch(unigram):
         ("unigram", {"dropout": 0.1}, "dropout is for BPE"),
         ("unigram", {"alpha": -0.1}, "alpha must be"),
         ("unigram", {"alpha": float("nan")}, "alpha must be"),
+        ("unigram", {"alpha": 10**400}, "alpha must be"),
         ("unigram", {"alpha": "0.1"}, "alpha must be"),
         ("unigram", {"alpha": 0.1, "nbest": 513}, "nbest must be"),
         ("unigram", {"seed": 1.5}, "seed must be"),
@@ -202,6 +211,9 @@ def test_bad_settings_are_refused(request, model, settings, message):
         ((["ab"], 0, [0, 1]), "2 indices for 1 lines"),
         ((["ab"], 0, [-1]), "indices must be"),
         ((["ab"], 0, [0.5]), "indices must be"),
+        ((["ab"], 0, [[0], 1]), "indices must be"),
+        ((["ab"], np.arange(2)), "epoch must be"),
+        ((["ab"], np.array(0.5)), "epoch must be"),
         ((["a" * (2**23 + 1)],), "limit of 8 MiB"),
     ],
 )

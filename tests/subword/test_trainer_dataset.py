@@ -1,6 +1,6 @@
 import pytest
 
-from seamwise import subword
+from seamwise import SeamwiseError, subword
 from seamwise.subword import Sampler, prepare, read_lines
 
 torch = pytest.importorskip("torch")
@@ -61,3 +61,5 @@ def test_lines_are_cut_and_ids_mapped(corpus, trained, texts):
     assert [example["input_ids"] for example in dataset] == [
         [piece + 1 for piece in ids[:3]] + [2] for ids in best
     ]
+    with pytest.raises(SeamwiseError, match="id_map has no entry"):
+        subword.TrainerDataset(corpus, None, pad_id=0, id_map=[0])[0]

@@ -3,8 +3,10 @@
 import gzip
 import json
 import logging
+import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -75,9 +77,10 @@ def _require_not_input(output: Path | None, inputs: Sequence[Path]) -> None:
 
 
 def _write(blocks: Iterable[bytes], output: Path | None) -> None:
-    if output is None:
-        sys.stdout.buffer.writelines(blocks)
-        sys.stdout.buffer.flush()
+    if output is None or output == Path("-"):
+        for block in blocks:
+            sys.stdout.buffer.write(block)
+            sys.stdout.buffer.flush()
         return
     with atomic_file(output) as file:
         if output.suffix.lower() == ".gz":
@@ -96,6 +99,20 @@ def subword() -> None:
 
 
 subword.add_command(launch)
+
+
+@contextmanager
+def _stopping_at_once() -> Iterator[None]:
+    """Python's own handlers would wait for SentencePiece's trainer, which can take an hour."""
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    caught = [number for number, handler in handlers.items() if callable(handler)]
+    for number in caught:
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        yield
+    finally:
+        for number in caught:
+            signal.signal(number, handlers[number])
 
 
 def _trainer_options(ctx: Any, param: Any, values: tuple[str, ...]) -> dict[str, str]:
@@ -141,11 +158,12 @@ def train(
     from seamwise.subword.training import train_model
 
     _require_not_input(output, texts)
-    if taken := others.keys() & {"texts", "output", "threads", "max_lines", *settings}:
-        raise click.UsageError(f"--set {min(taken)}: this has an option of its own")
     if symbols:
         settings["user_defined_symbols"] = list(dict.fromkeys(symbols))
-    train_model(texts, output, **settings | others)
+    if taken := others.keys() & {"texts", "output", *settings}:
+        raise click.UsageError(f"--set {min(taken)}: this has an option of its own")
+    with _stopping_at_once():
+        train_model(texts, output, **settings | others)
     logger.info("Wrote %s", output)
 
 

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from seamwise.subword.kernels.jit import Int32s, Int64s
 from seamwise.subword.kernels.rows import gather
@@ -24,7 +26,7 @@ class Batch:
         return len(self.offsets) - 1
 
     def __getitem__(self, line: int) -> Int32s:
-        line = range(len(self))[line]
+        line = range(len(self))[operator.index(line)]
         return self.ids[self.offsets[line] : self.offsets[line + 1]]
 
     @property
@@ -32,8 +34,7 @@ class Batch:
         return self.offsets[1:] - self.offsets[:-1]
 
     def tolist(self) -> list[list[int]]:
-        ids = self.ids.tolist()
-        return [ids[start:end] for start, end in pairwise(self.offsets.tolist())]
+        return as_rows(self.ids, self.offsets)
 
     def padded(self, pad_id: int, eos_id: int | None = None) -> Int64s:
         """A [lines, longest] matrix, with `eos_id`, if given, after each line's ids."""
@@ -46,11 +47,21 @@ class Batch:
         return matrix
 
 
+def as_rows(values: NDArray[Any], offsets: Int64s) -> list[list[Any]]:
+    flat = values.tolist()
+    return [flat[start:end] for start, end in pairwise(offsets.tolist())]
+
+
 def offsets_of(lengths: ArrayLike) -> Int64s:
     counts = np.asarray(lengths, np.int64)
     offsets = np.zeros(len(counts) + 1, np.int64)
     np.cumsum(counts, out=offsets[1:])
     return offsets
+
+
+def first_rows(ids: Int32s, offsets: Int64s, count: int) -> Batch:
+    """The part of its arrays that a kernel has filled."""
+    return Batch(ids[: offsets[count]], offsets[: count + 1])
 
 
 def from_lists(rows: Sequence[Sequence[int]]) -> Batch:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from seamwise.errors import SeamwiseError
-from seamwise.subword.batch import Batch, concatenate, offsets_of, select
+from seamwise.subword.batch import Batch, concatenate, first_rows, offsets_of, select
 from seamwise.subword.cache import Cache
 from seamwise.subword.kernels import splitting
 from seamwise.subword.kernels.jit import Bytes, Int64s
@@ -60,7 +60,7 @@ def from_text(
         count = splitting.split_raw(
             table, trie, spelling, text, starts[first:], codes, chunks, bounds, left_out[first:]
         )
-        return consume(table, Batch(chunks[: bounds[count]], bounds[: count + 1]), indices[first:])
+        return consume(table, first_rows(chunks, bounds, count), indices[first:])
 
     batches = cache.work_through(len(lines), step)
     others = left_out.nonzero()[0]
@@ -83,21 +83,6 @@ def _from_normalised(
     def step(first: int) -> Batch:
         table, trie = cache.table, model.trie
         count = splitting.split_normalised(table, trie, text, starts[first:], codes, chunks, bounds)
-        return consume(table, Batch(chunks[: bounds[count]], bounds[: count + 1]), indices[first:])
+        return consume(table, first_rows(chunks, bounds, count), indices[first:])
 
     return concatenate(cache.work_through(len(lines), step))
-
-
-def from_store(stored: splitting.Stored, cache: Cache, indices: Int64s, consume: Consumer) -> Batch:
-    sizes = stored.line_bounds[indices + 1] - stored.line_bounds[indices]
-    chunks = np.empty(np.minimum(sizes.view(np.uint64), len(stored.types)).sum(), np.int32)
-    bounds = np.empty(len(indices) + 1, np.int64)
-
-    def step(first: int) -> Batch:
-        table, memo = cache.table, cache.memo(stored, len(stored.type_bounds))
-        count = splitting.split_stored(table, stored, indices[first:], memo, chunks, bounds)
-        if count == splitting.DAMAGED:
-            raise SeamwiseError("the prepared corpus is damaged; delete it and prepare it again")
-        return consume(table, Batch(chunks[: bounds[count]], bounds[: count + 1]), indices[first:])
-
-    return concatenate(cache.work_through(len(indices), step))

@@ -3,29 +3,28 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import logging
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from seamwise.errors import SeamwiseError
-from seamwise.files import PathLike, atomic_folder, read_text
+from seamwise.files import PathLike, atomic_folder
 from seamwise.progress import progress_bar
 from seamwise.subword import chunking
-from seamwise.subword.batch import Batch, from_lists, offsets_of, select
+from seamwise.subword.batch import Batch, concatenate, first_rows, from_lists, offsets_of, select
 from seamwise.subword.cache import Cache
 from seamwise.subword.kernels.jit import Int64s
 from seamwise.subword.kernels.rows import gather
-from seamwise.subword.kernels.splitting import Stored
+from seamwise.subword.kernels.splitting import DAMAGED, Stored, split_stored
 from seamwise.subword.kernels.table import ITEMS, RECORD, SIZE, Table
+from seamwise.subword.manifest import MANIFEST, Origin, origin_of, read_manifest, write_manifest
 from seamwise.subword.model import SubwordModel
-from seamwise.subword.row_files import DamagedError, damaged, map_rows, row_writer
+from seamwise.subword.row_files import DamagedError, damaged, map_rows, row_lengths, row_writer
 from seamwise.subword.text import (
     as_paths,
     one_for_each,
@@ -36,44 +35,22 @@ from seamwise.subword.text import (
 
 logger = logging.getLogger(__name__)
 
-FORMAT, VERSION = "seamwise-corpus", 1
-MANIFEST = "corpus.json"
 _PARTS = ("lines", "types", "best")
 _PREPARING_CACHE_BYTES = 512 << 20  # Only its chunk table, under a third, is ever filled.
-
-
-@dataclass(frozen=True)
-class _Origin:
-    """What one side was made from."""
-
-    text: str
-    text_stamp: list[int]
-    text_sha256: str
-    model_sha256: str
-
-    def describes(self, text: PathLike) -> bool:
-        return _stamp(text) == self.text_stamp or _sha256(text) == self.text_sha256
-
-
-def _stamp(path: PathLike) -> list[int]:
-    status = Path(path).stat()
-    return [status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns]
-
-
-def _sha256(path: PathLike) -> str:
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Side:
     """One language of a `Corpus`. Give it to `Sampler.sample` in place of lines."""
 
-    def __init__(self, folder: Path, number: int, line_count: int, origin: _Origin) -> None:
+    def __init__(self, folder: Path, number: int, line_count: int, origin: Origin) -> None:
         self._arguments = (folder, number, line_count, origin)
         self._folder, self._origin = folder, origin
-        lines, types, self._best = (map_rows(folder / f"{number}.{part}") for part in _PARTS)
-        if not len(lines) == len(self._best) == line_count:
+        lines, types, best = (map_rows(folder / f"{number}.{part}") for part in _PARTS)
+        # The kernels check types and offsets as they go, but trust the code points.
+        are_code_points = types.ids.view(np.uint32).max(initial=0) <= sys.maxunicode
+        if not (len(lines) == len(best) == line_count and are_code_points):
             raise damaged(folder)
+        self._lines, self._best = lines, best
         self._stored = Stored(lines.ids, lines.offsets, types.ids, types.offsets)
 
     def __len__(self) -> int:
@@ -90,14 +67,28 @@ class Side:
             )
 
     def _best_path(self, indices: Int64s) -> Batch:
-        starts, ends = self._best.offsets[indices], self._best.offsets[indices + 1]
-        if ((starts < 0) | (starts > ends) | (ends > len(self._best.ids))).any():
-            raise damaged(self._folder)
+        row_lengths(self._best, indices, self._folder)
         return select(self._best, indices)
 
+    def _in_chunks(self, cache: Cache, indices: Int64s, consume: chunking.Consumer) -> Batch:
+        """As `chunking.from_text`, for some stored lines."""
+        stored = self._stored
+        chunks = np.empty(row_lengths(self._lines, indices, self._folder).sum(), np.int32)
+        bounds = np.empty(len(indices) + 1, np.int64)
 
-def _reopen_side(folder: Path, number: int, line_count: int, origin: _Origin) -> Side:
-    if origin not in _read_manifest(folder)[1][number : number + 1]:
+        def step(first: int) -> Batch:
+            table, memo = cache.table, cache.memo(stored, len(stored.type_bounds))
+            count = split_stored(table, stored, indices[first:], memo, chunks, bounds)
+            if count == DAMAGED:
+                raise damaged(self._folder)
+            return consume(table, first_rows(chunks, bounds, count), indices[first:])
+
+        return concatenate(cache.work_through(len(indices), step))
+
+
+def _reopen_side(folder: Path, number: int, line_count: int, origin: Origin) -> Side:
+    found = read_manifest(folder).sides[number : number + 1]
+    if [side.contents for side in found] != [origin.contents]:
         raise SeamwiseError(f"{folder}: was prepared again while in use")
     return Side(folder, number, line_count, origin)
 
@@ -110,7 +101,10 @@ class Corpus:
 
     def __init__(self, folder: PathLike) -> None:
         self.folder = Path(folder).resolve()
-        self._line_count, origins = _read_manifest(self.folder)
+        manifest = read_manifest(self.folder)
+        self._line_count, origins = manifest.lines, manifest.sides
+        if not all(seal.is_intact(self.folder / name) for name, seal in manifest.files.items()):
+            raise damaged(self.folder)
         for origin in origins:
             if Path(origin.text).is_file() and not origin.describes(origin.text):
                 raise SeamwiseError(
@@ -120,7 +114,7 @@ class Corpus:
             Side(self.folder, number, self._line_count, origin)
             for number, origin in enumerate(origins)
         )
-        digests = " ".join(origin.text_sha256 + origin.model_sha256 for origin in origins)
+        digests = " ".join(origin.contents for origin in origins)
         self.fingerprint = hashlib.sha256(digests.encode()).hexdigest()
 
     def __len__(self) -> int:
@@ -149,7 +143,9 @@ def prepare(
         if (corpus := _current(target, paths, loaded)) is not None:
             return corpus
         if (target / MANIFEST).exists():
-            logger.info("%s does not match its text or model; preparing it again", folder)
+            logger.info(
+                "%s does not match its text or model, or is damaged; preparing it again", folder
+            )
         _write(paths, loaded, folder)
         return Corpus(target)
 
@@ -157,7 +153,7 @@ def prepare(
 def _current(folder: Path, texts: list[PathLike], models: list[SubwordModel]) -> Corpus | None:
     with suppress(DamagedError, FileNotFoundError):
         if (folder / MANIFEST).exists():
-            origins = _read_manifest(folder)[1]
+            origins = read_manifest(folder).sides
             if [origin.model_sha256 for origin in origins] == [model.digest for model in models]:
                 for origin, text in zip(origins, texts, strict=True):
                     # Corpus looks at the text that was prepared, which may be a copy of this one.
@@ -177,25 +173,6 @@ def _locked(folder: Path) -> Iterator[None]:
 
             fcntl.flock(file, fcntl.LOCK_EX)
         yield
-
-
-def _read_manifest(folder: Path) -> tuple[int, list[_Origin]]:
-    if not (folder / MANIFEST).is_file():
-        raise SeamwiseError(f"{folder}: not a prepared corpus, since it has no {MANIFEST}")
-    try:
-        manifest = json.loads(read_text(folder / MANIFEST))
-        found = manifest["format"], manifest["version"]
-    except (ValueError, KeyError, TypeError):
-        raise SeamwiseError(f"{folder / MANIFEST}: not a prepared corpus's manifest") from None
-    if found != (FORMAT, VERSION):
-        raise SeamwiseError(
-            f"{folder}: has the format {found[0]} version {found[1]}, "
-            f"and this release reads {FORMAT} version {VERSION}"
-        )
-    try:
-        return manifest["lines"], [_Origin(**side) for side in manifest["sides"]]
-    except (KeyError, TypeError):
-        raise damaged(folder) from None
 
 
 def _write_side(text: PathLike, model: SubwordModel, stem: Path) -> int:
@@ -226,10 +203,7 @@ def _write_side(text: PathLike, model: SubwordModel, stem: Path) -> int:
 
 
 def _write(texts: list[PathLike], models: list[SubwordModel], folder: PathLike) -> None:
-    origins = [
-        _Origin(str(Path(text).resolve()), _stamp(text), _sha256(text), model.digest)
-        for text, model in zip(texts, models, strict=True)
-    ]
+    origins = [origin_of(text, model.digest) for text, model in zip(texts, models, strict=True)]
     with atomic_folder(folder, marker=MANIFEST) as scratch:
         counts = [
             _write_side(text, model, scratch / str(number))
@@ -239,6 +213,4 @@ def _write(texts: list[PathLike], models: list[SubwordModel], folder: PathLike) 
         for text, origin in zip(texts, origins, strict=True):
             if not origin.describes(text):
                 raise SeamwiseError(f"{text}: changed while it was being read")
-        sides = list(map(asdict, origins))
-        manifest = {"format": FORMAT, "version": VERSION, "lines": counts[0], "sides": sides}
-        (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
+        write_manifest(scratch, counts[0], origins)

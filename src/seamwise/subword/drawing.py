@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from seamwise.subword.batch import Batch
+from seamwise.subword.batch import Batch, first_rows
 from seamwise.subword.kernels import bpe, nbest, whole
 from seamwise.subword.kernels.chance import DRAW_RANGE
 from seamwise.subword.kernels.jit import Int32s, Int64s, Keys
@@ -67,4 +67,4 @@ def _as_words(model: SubwordModel, table: Table, lines: Batch) -> Batch:
     """The paper's rule ties all merges of a word together, even across a cut."""
     codes = np.empty(table.cells[lines.ids + SIZE].sum(), np.int32)
     count = join_words(table, model.marker_is_suffix, codes, lines.ids, lines.offsets)
-    return Batch(lines.ids[: lines.offsets[count]], lines.offsets[: count + 1])
+    return first_rows(lines.ids, lines.offsets, count)

@@ -11,13 +11,19 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from seamwise.errors import SeamwiseError
+from seamwise.errors import SeamwiseError, located
 from seamwise.subword.batch import select
 from seamwise.subword.corpus import Corpus
 from seamwise.subword.kernels.jit import Int64s
 from seamwise.subword.plan import Batching, Window, windows
 from seamwise.subword.settings import whole_number
-from seamwise.subword.sides import SampledSide, Samplers, sampled_sides
+from seamwise.subword.sides import (
+    SampledSide,
+    Samplers,
+    checked_eos_id,
+    checked_pad_id,
+    sampled_sides,
+)
 from seamwise.subword.text import one_for_each
 
 STATE_FORMAT, STATE_VERSION = "seamwise-loader", 1
@@ -90,6 +96,13 @@ class _Deliveries(IterableDataset[_Delivery]):
         worker = get_worker_info()
         turn, turns = (worker.id, worker.num_workers) if worker else (0, 1)
         return self._deliver(_Position(*self.start.tolist()), turn, turns)
+
+    def can_reach(self, position: _Position) -> bool:
+        """As far as its own window shows. Planning all earlier ones would make resuming slow."""
+        if not position.batches:
+            return position == _Position(position.epoch)
+        window = next(windows(self.sides, self.batching, position.epoch, position.window), None)
+        return window is not None and 0 < position.step <= min(len(window.steps), position.batches)
 
     def _deliver(self, start: _Position, turn: int, turns: int) -> Iterator[_Delivery]:
         position = start
@@ -171,16 +184,19 @@ class Loader:
         max_length = max_tokens if max_length is None else max_length
         rank, world_size = _place_in_world(rank, world_size)
         sides = sampled_sides(corpus, samplers)
+        pad_ids = list(map(checked_pad_id, _per_side(sides, pad_id, "pad_id")))
+        eos_ids = list(map(checked_eos_id, _per_side(sides, eos_id, "eos_id")))
+        if None in eos_ids and set(eos_ids) != {None}:
+            raise SeamwiseError("give an eos_id for every side, or for none")
         batching = Batching(
             max_tokens,
             min(whole_number("max_length", max_length, least=1), max_tokens),
-            eos_id is not None,
+            None not in eos_ids,
             whole_number("window", window, least=1),
             bool(shuffle),
             whole_number("seed", seed),
             world_size,
         )
-        pad_ids, eos_ids = _per_side(sides, pad_id, "pad_id"), _per_side(sides, eos_id, "eos_id")
         self._dataset = _Deliveries(sides, batching, rank, pad_ids, eos_ids)
         if whole_number("workers", workers, most=1024):
             self._dataset.start.share_memory_()
@@ -234,9 +250,10 @@ class Loader:
         self._iteration = iteration = object()
         self._dataset.start.copy_(torch.tensor(list(asdict(self._position).values())))
         for delivery in self._loader:
-            self._position, self._skipped = delivery.after, delivery.after.skipped
+            self._skipped = delivery.after.skipped
             if delivery.indices is None:
                 continue
+            self._position = delivery.after
             yield TokenBatch(
                 torch.from_numpy(delivery.indices),
                 tuple(map(torch.from_numpy, delivery.ids)),
@@ -268,7 +285,8 @@ class Loader:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The data and settings must be the same, but between epochs the world size may differ."""
-        if (state.get("format"), state.get("version")) != (STATE_FORMAT, STATE_VERSION):
+        found = [state.get("format"), state.get("version")] if isinstance(state, Mapping) else None
+        if found != [STATE_FORMAT, STATE_VERSION]:
             raise SeamwiseError(f"not a loader state of format {STATE_FORMAT} {STATE_VERSION}")
         try:
             numbers = {name: state["position"][name] for name in asdict(_Position())}
@@ -277,9 +295,12 @@ class Loader:
             ]
         except (KeyError, TypeError):
             raise SeamwiseError("the loader state is incomplete") from None
-        position = _Position(*(whole_number(*item, most=2**63 - 2) for item in numbers.items()))
+        with located("the loader state"):
+            position = _Position(*(whole_number(*item, most=2**63 - 2) for item in numbers.items()))
         if changed and (position.batches or changed != ["world_size"]):
             raise SeamwiseError(f"cannot resume, since these have changed: {', '.join(changed)}")
+        if not self._dataset.can_reach(position):
+            raise SeamwiseError("the loader state is damaged: no epoch passes through its position")
         self._move_to(position)
 
 
@@ -287,11 +308,18 @@ def _per_side(sides: list[SampledSide], ids: Any, name: str) -> list[Any]:
     return one_for_each(sides, ids if isinstance(ids, Sequence) else [ids], name)
 
 
+def _from_environment(name: str, default: int) -> int:
+    text = os.environ.get(name, "").strip() or str(default)
+    if not text.removeprefix("-").isdecimal():
+        raise SeamwiseError(f"the environment variable {name} must be a number, not {text!r}")
+    return int(text)
+
+
 def _place_in_world(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         found = torch.distributed.get_rank(), torch.distributed.get_world_size()
     else:
-        found = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+        found = _from_environment("RANK", 0), _from_environment("WORLD_SIZE", 1)
     size = whole_number("world_size", found[1] if world_size is None else world_size, 1, 1 << 20)
     if rank is None:
         rank = found[0] if size > 1 else 0

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from seamwise.errors import SeamwiseError
 from seamwise.subword.batch import Batch
+from seamwise.subword.kernels.jit import Int64s
 
 
 class DamagedError(SeamwiseError):
@@ -33,6 +34,14 @@ def map_rows(stem: Path) -> Batch:
     if not len(rows.offsets) or rows.offsets[-1] != len(rows.ids):
         raise damaged(stem.parent)
     return rows
+
+
+def row_lengths(rows: Batch, indices: Int64s, folder: Path) -> Int64s:
+    """The lengths of some mapped rows, which are then known to lie within their file."""
+    starts, ends = rows.offsets[indices], rows.offsets[indices + 1]
+    if ((starts < 0) | (starts > ends) | (ends > len(rows.ids))).any():
+        raise damaged(folder)
+    return ends - starts
 
 
 class RowWriter:

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from seamwise.errors import SeamwiseError, located
 from seamwise.files import PathLike
 from seamwise.subword import chunking
-from seamwise.subword.batch import Batch, concatenate, from_lists
+from seamwise.subword.batch import Batch, as_rows, concatenate, from_lists
 from seamwise.subword.cache import CachePool
-from seamwise.subword.corpus import Side
+from seamwise.subword.corpus import Corpus, Side
 from seamwise.subword.drawing import draw_tokens
 from seamwise.subword.kernels.jit import Int64s
 from seamwise.subword.model import SubwordModel
@@ -106,6 +107,8 @@ class Sampler:
         prepared corpus they also select the lines, by default all.
         """
         epoch = whole_number("epoch", epoch)
+        if isinstance(lines, Corpus):
+            raise SeamwiseError("give one side of the corpus, such as corpus[0]")
         if isinstance(lines, Side):
             return self._sample_side(lines, epoch, indices)
         return self._sample_text(_as_list(lines), epoch, indices, self._model.resolve)
@@ -123,8 +126,7 @@ class Sampler:
         names = self._model.names[batch.ids]
         if batch is not tokens and not len(self._model.byte_ids):
             names[batch.ids == self._model.unknown_id] = _unknown_runs(tokens)
-        pieces = names.tolist()
-        return [pieces[start:end] for start, end in pairwise(batch.offsets.tolist())]
+        return as_rows(names, batch.offsets)
 
     def _describe(self) -> dict[str, Any] | None:
         """All that its samples depend on beside the model; None for the best path."""
@@ -168,11 +170,10 @@ class Sampler:
 
         def sample_block(block: slice) -> Batch:
             with self._caches.borrow() as cache:
-                drawn = chunking.from_store(side._stored, cache, numbers[block], consume)
+                drawn = side._in_chunks(cache, numbers[block], consume)
             return self._model.resolve(drawn)
 
-        with located(side._folder):
-            return self._in_blocks(len(numbers), sample_block)
+        return self._in_blocks(len(numbers), sample_block)
 
     def _in_blocks(self, line_count: int, sample_block: Callable[[slice], Batch]) -> Batch:
         size = chunking.BLOCK_LINES
@@ -190,11 +191,12 @@ def _as_list(lines: Iterable[str]) -> list[str]:
 
 
 def _as_indices(indices: ArrayLike) -> Int64s:
-    given: NDArray[Any] = np.asarray(indices)
-    if given.ndim == 1 and (given.dtype.kind in "iu" or not len(given)):
-        numbers = given.astype(np.int64)
-        if not len(numbers) or numbers.min() >= 0:
-            return numbers
+    with suppress(ValueError):  # Lists of unequal length.
+        given = np.asarray(list(indices) if isinstance(indices, Iterator) else indices)
+        if given.ndim == 1 and (given.dtype.kind in "iu" or not len(given)):
+            numbers = given.astype(np.int64)
+            if not len(numbers) or numbers.min() >= 0:
+                return numbers
     raise SeamwiseError("indices must be a list of whole numbers from 0 to 2**63 - 1")
 
 

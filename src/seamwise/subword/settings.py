@@ -2,6 +2,7 @@
 
 import math
 import operator
+from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -10,20 +11,23 @@ from seamwise.errors import SeamwiseError
 
 DROPOUT_RULES = ("sentencepiece", "paper")
 LARGEST_NBEST = 512
+LARGEST_ID = 2**31 - 1
 
 
 def whole_number(name: str, value: Any, least: int = 0, most: int = 2**64 - 1) -> int:
-    if not hasattr(value, "__index__") or not least <= value <= most:
-        limit = f"from {least} to {most}" if most < 2**63 else f"of {least} or more, within 64 bits"
-        raise SeamwiseError(f"{name} must be a whole number {limit}, not {value!r}")
-    return operator.index(value)
+    with suppress(TypeError):
+        if least <= (number := operator.index(value)) <= most:
+            return number
+    limit = f"from {least} to {most}" if most < 2**62 else f"of {least} or more, within 64 bits"
+    raise SeamwiseError(f"{name} must be a whole number {limit}, not {value!r}")
 
 
 def real_number(name: str, value: Any, most: float = math.inf) -> float:
-    if not isinstance(value, Real) or not 0 <= float(value) <= most or math.isinf(value):
-        limit = "finite number of 0 or more" if math.isinf(most) else f"number from 0 to {most:g}"
-        raise SeamwiseError(f"{name} must be a {limit}, not {value!r}")
-    return float(value)
+    with suppress(OverflowError):
+        if isinstance(value, Real) and math.isfinite(value) and 0 <= float(value) <= most:
+            return float(value)
+    limit = "finite number of 0 or more" if math.isinf(most) else f"number from 0 to {most:g}"
+    raise SeamwiseError(f"{name} must be a {limit}, not {value!r}")
 
 
 @dataclass(frozen=True)

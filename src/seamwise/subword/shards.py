@@ -5,18 +5,26 @@ import json
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from seamwise.errors import SeamwiseError
-from seamwise.files import PathLike, atomic_folder, read_text
+from seamwise.files import PathLike, atomic_folder
 from seamwise.progress import progress_bar
+from seamwise.subword.batch import as_rows
 from seamwise.subword.chunking import BLOCK_LINES
+from seamwise.subword.manifest import read_versioned
 from seamwise.subword.sampler import Sampler
-from seamwise.subword.text import read_blocks, read_lines, require_aligned, require_regular_files
+from seamwise.subword.text import (
+    is_standard_stream,
+    read_blocks,
+    read_lines,
+    require_aligned,
+    require_regular_files,
+)
 
 FORMAT, VERSION = "seamwise-shards", 1
 MANIFEST = "shards.json"
@@ -25,17 +33,23 @@ MANIFEST = "shards.json"
 def sampled_text(sampler: Sampler, text: PathLike, epoch: int, as_ids: bool) -> Iterator[bytes]:
     """One line out for each line in, as pieces or ids with spaces between, a block at a time."""
     numerals = np.array(list(map(str, range(len(sampler.processor) * as_ids))), object)
-    waiting, done = read_lines(text), 0
-    while lines := list(islice(waiting, BLOCK_LINES * sampler._threads)):
+    done = 0
+    for lines in _blocks(text, sampler._threads):
         indices = np.arange(done, done + len(lines))
         if as_ids:
             batch = sampler.sample(lines, epoch, indices)
-            ids = numerals[batch.ids].tolist()
-            rows = [ids[start:end] for start, end in pairwise(batch.offsets.tolist())]
+            rows = as_rows(numerals[batch.ids], batch.offsets)
         else:
             rows = sampler.pieces(lines, epoch, indices)
         yield ("\n".join(map(" ".join, rows)) + "\n").encode()
         done += len(lines)
+
+
+def _blocks(text: PathLike, threads: int) -> Iterator[list[str]]:
+    if is_standard_stream(text) and threads == 1:  # Its writer may be waiting for each answer.
+        return filter(None, read_blocks(text))
+    lines = read_lines(text)
+    return iter(lambda: list(islice(lines, BLOCK_LINES * threads)), [])
 
 
 def write_shards(
@@ -98,12 +112,11 @@ def _earlier_files(folder: Path) -> set[str]:
     """The copies that an earlier run left here. They must not be mistaken for this run's."""
     if not (folder / MANIFEST).is_file():
         return set()
-    with suppress(ValueError, KeyError, TypeError):
-        manifest = json.loads(read_text(folder / MANIFEST))
-        if (manifest["format"], manifest["version"]) == (FORMAT, VERSION):
-            present = {path.relative_to(folder).as_posix() for path in folder.glob("[0-9]*/*")}
-            return present.intersection(manifest["files"])
-    raise SeamwiseError(f"{folder / MANIFEST}: not of the format {FORMAT} version {VERSION}")
+    files = read_versioned(folder / MANIFEST, FORMAT, VERSION).get("files")
+    if not isinstance(files, list):
+        raise SeamwiseError(f"{folder / MANIFEST}: lacks its list of files")
+    present = {path.relative_to(folder).as_posix() for path in folder.glob("[0-9]*/*")}
+    return present.intersection(map(str, files))
 
 
 def _keep_other_files(folder: Path, scratch: Path, earlier: set[str]) -> None:

@@ -9,6 +9,7 @@ from seamwise.subword.batch import Batch
 from seamwise.subword.corpus import Corpus, Side
 from seamwise.subword.kernels.jit import Int64s
 from seamwise.subword.sampler import Sampler
+from seamwise.subword.settings import LARGEST_ID, whole_number
 from seamwise.subword.text import one_for_each
 
 Samplers = Sampler | Sequence[Sampler | None] | None
@@ -28,9 +29,23 @@ class SampledSide:
         return None if self.sampler is None else self.sampler._describe()
 
 
+def checked_pad_id(value: Any) -> int:
+    """It may be negative, as is the label that a loss ignores."""
+    return whole_number("pad_id", value, -LARGEST_ID, LARGEST_ID)
+
+
+def checked_eos_id(value: Any) -> int | None:
+    """SentencePiece gives -1 for a model without one, which no embedding could look up."""
+    return None if value is None else whole_number("eos_id", value, most=LARGEST_ID)
+
+
 def sampled_sides(corpus: Corpus, samplers: Samplers) -> list[SampledSide]:
     """One sampler serves every side, each from the next stream."""
+    if not isinstance(corpus, Corpus):
+        raise SeamwiseError("give the corpus that prepare(...) or Corpus(folder) returns")
     given = list(samplers) if isinstance(samplers, Sequence) else [samplers]
+    if not all(isinstance(sampler, Sampler | None) for sampler in given):
+        raise SeamwiseError("give a Sampler, or a list with a Sampler or None for each side")
     each = one_for_each(corpus.sides, given, "sampler")
     if len(given) == 1 and (only := given[0]) is not None:
         each[1:] = [only.with_stream(only.stream + side) for side in range(1, len(each))]

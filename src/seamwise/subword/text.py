@@ -7,9 +7,10 @@ import sys
 import zlib
 from collections.abc import Iterator, Sequence, Sized
 from contextlib import ExitStack
+from io import BufferedIOBase
 from itertools import chain
 from pathlib import Path
-from typing import IO, TypeVar, cast
+from typing import TypeVar, cast
 
 from seamwise.errors import SeamwiseError, located
 from seamwise.files import PathLike
@@ -21,16 +22,20 @@ TOO_LONG = f"longer than the limit of {LONGEST_LINE_BYTES >> 20} MiB for one lin
 _BLOCK_BYTES = 1 << 18
 
 
+def is_standard_stream(path: PathLike) -> bool:
+    return str(path) == "-"
+
+
 def read_blocks(path: PathLike) -> Iterator[list[str]]:
     """The lines of a UTF-8 file, some at a time. A .gz is unpacked, and "-" is standard input."""
     with ExitStack() as stack:
-        if str(path) == "-":
+        if is_standard_stream(path):
             stack.enter_context(located("standard input"))
-            file: IO[bytes] = sys.stdin.buffer
+            file = cast(BufferedIOBase, sys.stdin.buffer)
         else:
             stack.enter_context(located(path))
             opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
-            file = cast(IO[bytes], stack.enter_context(opener(path, "rb")))
+            file = cast(BufferedIOBase, stack.enter_context(opener(path, "rb")))
         done = 0
         while data := _read_block(file, done):
             lines = _split(data if done else data.removeprefix(codecs.BOM_UTF8), done)
@@ -43,10 +48,11 @@ def read_lines(path: PathLike) -> Iterator[str]:
     return chain.from_iterable(read_blocks(path))
 
 
-def _read_block(file: IO[bytes], done: int) -> bytes:
+def _read_block(file: BufferedIOBase, done: int) -> bytes:
     try:
-        data = file.read(_BLOCK_BYTES)
-        rest = file.readline(LONGEST_LINE_BYTES + 2)
+        # From a terminal or a pipe, take what has come so far.
+        data = file.read(_BLOCK_BYTES) if file.seekable() else file.read1(_BLOCK_BYTES)
+        rest = b"" if data[-1:] in (b"", b"\n") else file.readline(LONGEST_LINE_BYTES + 2)
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise SeamwiseError(f"line {done + 1} or later: not a whole gzip file ({error})") from None
     if len(data) - (data.rfind(b"\n") + 1) + len(rest.rstrip(b"\r\n")) > LONGEST_LINE_BYTES:
@@ -90,5 +96,5 @@ def require_aligned(paths: Sequence[PathLike], line_counts: Sequence[int]) -> No
 
 def require_regular_files(paths: Sequence[PathLike]) -> None:
     for path in paths:
-        if str(path) == "-" or (Path(path).exists() and not Path(path).is_file()):
+        if is_standard_stream(path) or (Path(path).exists() and not Path(path).is_file()):
             raise SeamwiseError(f"{path}: is read more than once, so it must be a regular file")

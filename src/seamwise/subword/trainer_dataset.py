@@ -13,7 +13,7 @@ from seamwise.errors import SeamwiseError
 from seamwise.subword.batch import from_lists
 from seamwise.subword.corpus import Corpus
 from seamwise.subword.settings import whole_number
-from seamwise.subword.sides import Samplers, sampled_sides
+from seamwise.subword.sides import Samplers, checked_eos_id, checked_pad_id, sampled_sides
 
 IGNORED_LABEL = -100
 Example = dict[str, list[int]]
@@ -43,10 +43,11 @@ class TrainerDataset(Dataset[Example]):
         max_length: int | None = None,
         id_map: Sequence[int] | None = None,
     ) -> None:
-        if len(corpus.sides) > 2:
-            raise SeamwiseError(f"{corpus.folder}: has more sides than a source and a target")
         self._sides = sampled_sides(corpus, samplers)
-        self._pad_id, self._ending = pad_id, [] if eos_id is None else [eos_id]
+        if len(self._sides) > 2:
+            raise SeamwiseError(f"{corpus.folder}: has more sides than a source and a target")
+        eos_id = checked_eos_id(eos_id)
+        self._pad_id, self._ending = checked_pad_id(pad_id), [] if eos_id is None else [eos_id]
         self._room = None
         if max_length is not None:
             self._room = whole_number("max_length", max_length, least=1) - len(self._ending)
@@ -69,6 +70,8 @@ class TrainerDataset(Dataset[Example]):
         for side in self._sides:
             batch = side.sample(int(self._epoch), numbers)
             if self._id_map is not None:
+                if (largest := batch.ids.max(initial=-1)) >= len(self._id_map):
+                    raise SeamwiseError(f"id_map has no entry for SentencePiece's id {largest}")
                 batch = replace(batch, ids=self._id_map[batch.ids])
             sides.append([ids[: self._room] + self._ending for ids in batch.tolist()])
         pairs = zip(sides[0], sides[-1], strict=True)

@@ -12,7 +12,7 @@ from typing import Any
 import sentencepiece
 
 from seamwise.errors import SeamwiseError
-from seamwise.files import PathLike, atomic_file
+from seamwise.files import PathLike, atomic_path
 from seamwise.subword.settings import whole_number
 from seamwise.subword.text import as_paths, read_lines, require_regular_files
 
@@ -28,6 +28,12 @@ _ADVICE = {
     r"sentences_\.empty|required_chars_\.empty": (
         "no line is left to train on; SentencePiece skips lines over max_sentence_length bytes"
     ),
+    r"piece\(\)\.empty": "a symbol is empty",
+    r"insert_id\(trainer_spec_\.(\w+)": "{} is another special piece's id, or past the vocabulary",
+    r"(model_prefix|input)\(\) must be exclusive": "{} is set by the texts and the output",
+    r"incompatible function arguments": "an option or symbol is not Unicode text",
+    r"\.cc\(\d+\) \[.*?\] (\S.*)": "{}",
+    r"\.cc\(\d+\) \[(.*)\]": "SentencePiece requires {}",
 }
 
 
@@ -65,7 +71,7 @@ def train_model(
     options.setdefault("num_threads", min(threads or os.cpu_count() or 1, 128))
     options.setdefault("minloglevel", 2)
     trained = io.BytesIO()
-    with atomic_file(output) as file:
+    with atomic_path(output) as scratch:  # No file is there until the end, so a kill leaves none.
         try:
             sentencepiece.SentencePieceTrainer.train(
                 sentence_iterator=lines,
@@ -76,7 +82,7 @@ def train_model(
             )
         except (RuntimeError, OSError, TypeError, ValueError) as error:
             raise SeamwiseError(f"{names}: cannot train a model: {_explain(error)}") from None
-        file.write(trained.getvalue())
+        scratch.write_bytes(trained.getvalue())
     return Path(output)
 
 
