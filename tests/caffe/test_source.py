@@ -168,3 +168,9 @@ def test_an_outline_needs_no_weights_and_no_memory_for_them(tmp_path):
     weight = load(tmp_path, text)._source.outline().graph.initializers["fc.weight"]
     assert weight.shape == [20000000, 18]
     assert np.asarray(weight.const_value).strides == (0, 0)
+
+
+def test_an_undeclared_size_that_does_not_fit_points_to_shape(tmp_path):
+    model = load(tmp_path, DENSE.replace(INPUT, 'input: "data"\n'), WEIGHTS)
+    with pytest.raises(seamwise.SeamwiseError, match=r"layer 'fc'.*--shape declares"):
+        model.run({"data": noise(1, 3, 8, 6)})

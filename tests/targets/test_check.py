@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -26,7 +28,7 @@ MISCOMPUTED = [
         conv(settings="kernel_size: 4 stride: 2 group: 4 pad_h: 1 pad_w: 1", **DEPTHWISE),
         "derives 1x4x26x34",
     ),
-    (pool(settings="kernel_h: 2 kernel_w: 2"), "global pooling"),
+    (pool(settings="kernel_h: 2 kernel_w: 2"), "global pooling: it derives 1x4x1x1"),
     (pool(settings="kernel_size: 2 stride_h: 2 stride_w: 2"), "derives 1x4x11x15"),
     (pool(settings="kernel_size: 3 stride: 4 pad: 2"), "last window"),
     (pool(settings="kernel_size: 3 stride: 2 round_mode: FLOOR"), "always rounds up"),
@@ -226,3 +228,21 @@ def test_onnx_for_an_am57x(tmp_path):
     )
     rows = [(f.kind, f.severity, f.remedy.mends) for f in findings(model)]
     assert rows == [("LeakyRelu", "unsupported", True), ("Tanh", "unsupported", False)]
+
+
+def test_shapes_after_an_unknown_layer_are_called_a_guess(cli, tmp_path):
+    prototxt, _ = write_model(tmp_path, DATA + layer("RotatedCrop", top="cut") + conv(bottom="cut"))
+    printed = cli("check", prototxt, "--target", "am5728", status=1)
+    assert "(RotatedCrop) is taken to keep its input's shape" in printed.err
+    cut = ("--inputs", "cut", "--shape", "cut=1x4x6x8")
+    assert not cli("check", prototxt, "--target", "am5728", *cut).err
+
+
+def test_check_loads_neither_opencv_nor_the_reference_evaluator(tmp_path):
+    prototxt, _ = write_model(tmp_path, DATA + pool("p") + conv(bottom="p"))
+    script = (
+        "import sys; from seamwise.cli.targets import check\n"
+        "check([sys.argv[1], '--target', 'am5728'], standalone_mode=False)\n"
+        "assert not {'cv2', 'onnx.reference'} & sys.modules.keys()"
+    )
+    subprocess.run([sys.executable, "-c", script, prototxt], check=True)

@@ -266,3 +266,19 @@ def test_the_demos_show_a_region_and_a_cure(cli, tmp_path):
     assert tilted > 1.5 * upright
     assert cv2.imread(str(tmp_path / "parcel-result.png")).shape == (240, 500, 3)
     assert "miscomputed: layer 'along'" in printed and "am5728: no findings" in printed
+
+
+@pytest.mark.parametrize("option", [("--roi", "-2,10,30"), ("--roi=-2,10,30",)])
+def test_fit_takes_a_region_as_run_does(fit, option):
+    cv2.imwrite("frame.png", frame := reference.noise(40, 60, 3))
+    fit(conv(), *option, "--calibration", "frame.png")
+    planes = extract(frame, -2, 10, 30, (12, 16)).transpose(2, 0, 1)
+    assert (FOLDER / "part1_calibration.raw").read_bytes() == planes.tobytes()
+    assert (FOLDER / "roi.c").exists()
+    assert "a centre and an angle" in fit(conv(), "--roi", "2,10", status=2).err
+
+
+def test_rewrites_are_listed_in_the_order_of_the_layers(fit):
+    text = conv("c", settings="kernel_h: 1 kernel_w: 3 pad_h: 0 pad_w: 1")
+    fit(text + pool(bottom="c", settings="kernel_h: 3 kernel_w: 3"))
+    assert [rewrite["layer"] for rewrite in read_plan(FOLDER)["rewrites"]] == ["c", "out"]

@@ -211,3 +211,25 @@ def test_an_onnx_export_reaches_both_families(tmp_path, opset):
     fitted([path], tmp_path / "today", "am68a")
     assert_close(run_as_the_board_would(tmp_path / "today", feeds), expected)
     assert not errors(tmp_path / "today/model.onnx", target="am68a")
+
+
+@pytest.mark.parametrize(
+    ("first", "added"),
+    [
+        (conv("c", settings="kernel_size: 7 pad: 3", outputs=7), 8 * 7 * 5 * 7),
+        (conv("c", settings="kernel_size: 1", outputs=63), 4 * 12 * 16),
+    ],
+    ids=["a new 1x1 convolution", "one more channel"],
+)
+def test_an_inner_products_inputs_are_padded_the_cheaper_way(tmp_path, first, added):
+    text = first + pool("p", "c", "kernel_size: 4 stride: 2") + dense(bottom="p")
+    files = random_model(tmp_path, text)
+    plan, _ = fit_and_compare(files, tmp_path / "fit")
+    assert on_host(plan) == []
+    assert plan["multiply_adds"]["added"] == added + 8 * 5 * 7
+
+
+def test_an_unnamed_layer_in_place_does_not_claim_its_sources_weights(tmp_path):
+    files = random_model(tmp_path, conv("c") + 'layer { type: "ReLU" bottom: "c" top: "c" }')
+    plan, _ = fit_and_compare(files, tmp_path / "fit")
+    assert plan["parts"][0]["layers"] == ["c", "c/relu"]

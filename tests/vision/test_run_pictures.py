@@ -75,6 +75,8 @@ def test_a_video_and_an_array_are_frames(run):
         "2,14.5,7.5,0\n0,4.5,2.5,0\n2,4.5,2.5,0",
         "\ufeffTheta, X, Y, Frame\r\n\r\n0,14.5,7.5,f11 ü.png\r\n"
         "0,4.5,2.5,a/f2.png\r\n0,4.5,2.5,02\r\n",
+        "# tracked\n# y,x,theta,frame\n7.5,14.5,0,2.000e+00\n2.5,4.5,0,0.0\n2.5,4.5,0,2.0\n",
+        "2,14.5,7.5,0,\n# lost here\n0,4.5,2.5,0,\n2,4.5,2.5,0,\n,,,,\n",
     ],
 )
 def test_listed_regions_come_out_in_the_files_order(run, table):

@@ -57,7 +57,11 @@ class Layer:
 
     @property
     def name(self) -> str:
-        return str(self.message.name or next(iter(self.message.top), self.type))
+        """An unnamed layer goes by its top, but in place it must not claim its source's name."""
+        if self.message.name:
+            return str(self.message.name)
+        top = str(next(iter(self.message.top), self.type))
+        return f"{top}/{self.type.lower()}" if top in self.message.bottom else top
 
     @property
     def type(self) -> str:

@@ -91,7 +91,9 @@ class CaffeRunner:
             raise SeamwiseError(f"{changed}: the number of axes must be the same")
         survey = self._lowering(shapes).survey()
         for problem in survey.problems.values():
-            raise SeamwiseError(f"{changed}: {problem}")
+            is_open = any(None in declared[2:] for declared in self._declared.values())
+            advice = "; --shape declares the size that the network is for" if is_open else ""
+            raise SeamwiseError(f"{changed}: {problem}{advice}")
         for tensor, shape in survey.shapes.items():
             if prod(known(size) or 1 for size in shape) > MAX_SIZE:
                 raise SeamwiseError(

@@ -15,6 +15,7 @@ from seamwise.cli import options
 
 if TYPE_CHECKING:
     from seamwise.vision.preprocessing import Preprocessing
+    from seamwise.vision.regions import Regions
 
 Command = Callable[..., None]
 
@@ -36,6 +37,10 @@ class PictureOptions:
     @property
     def has_preprocessing(self) -> bool:
         return (self.mean, self.scale, self.rgb) != (None, None, None)
+
+    @property
+    def wanted_regions(self) -> Regions:
+        return self.region_file or self.regions
 
     def preprocessing(self) -> Preprocessing:
         from seamwise.vision.preprocessing import Preprocessing, per_channel, read_mean
@@ -70,7 +75,7 @@ def _scale(ctx: click.Context, param: click.Parameter, text: str | None) -> Any:
     return numbers
 
 
-def _regions(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> Any:
+def parse_regions(ctx: click.Context, param: click.Parameter, texts: tuple[str, ...]) -> Any:
     for text in texts:
         if len(_numbers(text) or ()) != 3:
             raise click.BadParameter(f"{text!r} is not a centre and an angle like 320,240,15")
@@ -83,7 +88,7 @@ def region_option(*, required: bool = False) -> Callable[[Command], Command]:
         "regions",
         multiple=True,
         required=required,
-        callback=_regions,
+        callback=parse_regions,
         metavar="X,Y,THETA",
         help="A region's centre in pixels and its clockwise angle in degrees; may be repeated.",
     )

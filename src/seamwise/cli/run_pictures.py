@@ -20,7 +20,7 @@ from seamwise.source import Runner, Source
 from seamwise.vision.frames import Frame, read_frames, resized
 from seamwise.vision.in_graph import FRAME, ROIS, is_detection_table
 from seamwise.vision.preprocessing import Preprocessing, picture_input
-from seamwise.vision.regions import Region, as_listed, the_same_in_each
+from seamwise.vision.regions import regions_in
 
 if TYPE_CHECKING:
     from seamwise.model import Model
@@ -46,20 +46,12 @@ def run_pictures(model: Model, evaluate: Runner, path: Path, pictures: PictureOp
     return _joined(sorted(with_progress(results, "pictures"), key=lambda result: result.place))
 
 
-def _regions(frames: Iterator[Frame], pictures: PictureOptions) -> Iterator[tuple[Frame, Region]]:
-    if pictures.region_file:
-        listed = as_listed(frames, pictures.region_file)
-    else:
-        listed = the_same_in_each(frames, pictures.regions)
-    return ((frame, region) for frame, regions in listed for region in regions)
-
-
 def _on_model_that_cuts(
     evaluate: Runner, frames: Iterator[Frame], pictures: PictureOptions
 ) -> Iterator[_Result]:
-    if pictures.has_preprocessing or not (pictures.regions or pictures.region_file):
+    if pictures.has_preprocessing or not pictures.wanted_regions:
         raise SeamwiseError("this model cuts and pre-processes; give --roi or --rois, and no more")
-    for frame, region in _regions(frames, pictures):
+    for frame, region in regions_in(frames, pictures.wanted_regions):
         outputs = evaluate({FRAME: frame.pixels, ROIS: [region.roi]})
         yield _Result(region.place, str(region.place), outputs)
 
@@ -67,10 +59,9 @@ def _on_model_that_cuts(
 def _on_network(
     source: Source, evaluate: Runner, path: Path, pictures: PictureOptions
 ) -> Iterator[_Result]:
-    has_regions = bool(pictures.regions or pictures.region_file)
     with located(source.path):
         picture = picture_input(source.input_shapes())
-        if has_regions or pictures.resize:
+        if pictures.wanted_regions or pictures.resize:
             picture.required_size()
     recipe = _recipe(source, pictures)
     frames = read_frames(path, picture.channels)
@@ -78,8 +69,8 @@ def _on_network(
     def run(pixels: NDArray[Any]) -> Arrays:
         return evaluate({picture.name: recipe.apply(pixels.transpose(2, 0, 1)[None])})
 
-    if has_regions:
-        for frame, region in _regions(frames, pictures):
+    if pictures.wanted_regions:
+        for frame, region in regions_in(frames, pictures.wanted_regions):
             outputs = run(extract(frame.pixels, *region.roi, picture.required_size()))
             yield _Result(region.place, str(region.place), outputs)
         return

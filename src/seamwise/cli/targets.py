@@ -2,14 +2,16 @@
 
 import json
 import logging
+import re
 import sys
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import click
 
 from seamwise.cli import options
-from seamwise.cli.picture_options import PictureOptions, preprocessing_options
+from seamwise.cli.picture_options import PictureOptions, parse_regions, preprocessing_options
 from seamwise.targets.devices import TARGETS
 
 logger = logging.getLogger(__name__)
@@ -46,12 +48,32 @@ def check(target: str, as_json: bool, **loading: Any) -> None:
         sys.exit(1)
 
 
-@click.command()
+class _FitCommand(click.Command):
+    """--roi stands alone, as for `convert`, or takes a region, as for `run`.
+
+    An option with an optional value would swallow a MODEL after it, and refuse a negative x.
+    """
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = []
+        for word, following in pairwise([*args, ""]):
+            takes_region = word == "--roi" and re.fullmatch(r"[-+\d\s./e()\[\]]+,.*", following)
+            words.append("--region" if takes_region else re.sub("^--roi=", "--region=", word))
+        return super().parse_args(ctx, words)
+
+
+@click.command(cls=_FitCommand)
 @options.model
 @target_option
 @options.output("The folder to write.")
 @preprocessing_options
-@click.option("--roi", is_flag=True, help="Also write C code that cuts a rotated region.")
+@click.option(
+    "--roi",
+    is_flag=True,
+    help="Also write C code that cuts a rotated region. "
+    "As --roi X,Y,THETA, it also cuts that region from each calibration picture.",
+)
+@click.option("--region", "regions", multiple=True, callback=parse_regions, hidden=True)
 @click.option("--strict", is_flag=True, help="Send unverified layers to the host as well.")
 @click.option(
     "--calibration",
@@ -67,6 +89,7 @@ def fit(
     output: Path,
     pictures: PictureOptions,
     roi: bool,
+    regions: tuple[tuple[float, float, float], ...],
     strict: bool,
     calibration: Path | None,
     rois: Path | None,
@@ -83,9 +106,17 @@ def fit(
 
     if rois and not calibration:
         raise click.UsageError("--rois goes with --calibration")
+    if rois and regions:
+        raise click.UsageError("give --roi X,Y,THETA or --rois, not both")
     model = load(**loading)
     request = Request(
-        target, pictures.preprocessing(), roi, strict, calibration, rois, model._compute
+        target,
+        pictures.preprocessing(),
+        roi=roi or bool(regions),
+        strict=strict,
+        calibration=calibration,
+        rois=rois or regions,
+        compute=model._compute,
     )
     click.echo("\n".join(fit_lines(write_fitted(model._source, request, output))))
     if not calibration:

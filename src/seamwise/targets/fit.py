@@ -31,6 +31,7 @@ from seamwise.targets.region_code import write_region_code
 from seamwise.targets.source import PlanSource
 from seamwise.targets.static import PREPROCESSING, Shapes, at_fixed_size, fixed_shapes
 from seamwise.vision.preprocessing import Preprocessing, picture_input
+from seamwise.vision.regions import Regions
 
 logger = logging.getLogger(__name__)
 Entries = dict[str, Any]
@@ -45,7 +46,7 @@ class Request:
     roi: bool = False
     strict: bool = False
     calibration: Path | None = None
-    rois: Path | None = None
+    rois: Regions = ()
     compute: Compute = field(default_factory=Compute)
 
 
@@ -97,9 +98,8 @@ class _Job:
         _write_plan(folder, entries)
         plan = PlanSource(folder, Options())
         with located(self._request.calibration):
-            given = [single for feeds in given for single in plan.singles(feeds)][
-                : samples.MOST_SAMPLES
-            ]
+            singles = [single for feeds in given for single in plan.singles(feeds)]
+        given = singles[: samples.MOST_SAMPLES]
         entries["comparison"] = {
             "random_inputs": len(random),
             "given_inputs": len(given),
@@ -167,6 +167,8 @@ class _Job:
         rewrites = [*merges, *export.rewrites]
         if isinstance(self._source, CaffeSource) and self._target.family == "am57x":
             rewrites = respellings(self._source, rewrites, on_host) + rewrites
+        places = {step.name: place for place, step in enumerate(export.steps)}
+        rewrites.sort(key=lambda rewrite: places.get(rewrite.layer, -1))
         return {
             "format": FORMAT,
             "version": VERSION,
@@ -199,9 +201,9 @@ def _picture(shapes: Shapes, request: Request) -> Picture | None:
     picture = picture_input(shapes)
     recipe = request.preprocessing.for_input(picture.channels, picture.required_size())
     if recipe.has_mean_picture:
-        averages = ",".join(f"{value:.5g}" for value in recipe.mean.mean((1, 2)))
         advice = (
-            f"TIDL subtracts one mean for each channel; for 8-bit pixels, give --mean {averages}"
+            "TIDL subtracts one mean for each channel; "
+            f"for 8-bit pixels, give --mean {recipe.mean_averages}"
         )
         if request.roi:
             raise SeamwiseError(advice)

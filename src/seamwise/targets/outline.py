@@ -60,6 +60,13 @@ def outline_of(source: CaffeSource) -> Outline:
             raise SeamwiseError(f"{step.layer}: {row.problem.partition('): ')[2]}")
         rows.append(Sized(step.layer, _counted(row.bottoms), _counted(row.tops)))
     advice = {s.layer: ways_around(s, source.wiring) for s in steps if _is_unreadable(s.layer)}
+    for step in steps:
+        if step.layer.type not in LAYER_TYPES and not source.wiring.read.isdisjoint(step.writes):
+            logger.warning(
+                "%s is taken to keep its input's shape. If it does not, the shapes and size "
+                "limits reported after it are wrong; --inputs and --shape give the true ones",
+                step.layer,
+            )
     bad_weights = {
         layer: problem.partition("): ")[2]
         for layer, problem in problems.items()

@@ -26,7 +26,7 @@ def check_lines(findings: Sequence[Finding], target: str) -> Iterator[str]:
     summary = ", ".join(f"{counts[severity]} {severity}" for severity in SEVERITIES)
     certain = [finding for finding in findings if finding.is_certain]
     mended = sum(finding.remedy.mends for finding in certain)
-    outlook = f" fit mends {mended} of the {len(certain)} errors." if certain else ""
+    outlook = f" Errors that fit mends: {mended} of {len(certain)}." if certain else ""
     yield f"{target}: {summary}.{outlook}" if findings else f"{target}: no findings."
 
 

@@ -18,7 +18,7 @@ from seamwise.runtime.session import Arrays, Compute, Session
 from seamwise.targets.static import Shapes
 from seamwise.vision.frames import read_frames, resized
 from seamwise.vision.preprocessing import Preprocessing, picture_input
-from seamwise.vision.regions import as_listed
+from seamwise.vision.regions import Regions, regions_in
 
 TOLERANCE = 1e-4
 MOST_SAMPLES = 32
@@ -60,9 +60,7 @@ def treats_pictures_apart(model: ir.Model, shapes: Shapes, compute: Compute) -> 
     )
 
 
-def given_feeds(
-    path: Path, shapes: Shapes, recipe: Preprocessing, rois: Path | None
-) -> list[Arrays]:
+def given_feeds(path: Path, shapes: Shapes, recipe: Preprocessing, rois: Regions) -> list[Arrays]:
     """Arrays are the model's own inputs. Pictures are cut or resized, and pre-processed."""
     if path.suffix.lower() in ARRAY_SUFFIXES and not rois:
         return [read_arrays(path, lambda: shapes)]
@@ -70,10 +68,7 @@ def given_feeds(
     size, frames = picture.required_size(), read_frames(path, picture.channels)
     patches: Iterator[NDArray[Any]] = (resized(frame.pixels, size) for frame in frames)
     if rois:
-        listed = as_listed(frames, rois)
-        patches = (
-            extract(frame.pixels, *r.roi, size) for frame, regions in listed for r in regions
-        )
+        patches = (extract(frame.pixels, *r.roi, size) for frame, r in regions_in(frames, rois))
     batch = shapes[picture.name][0]
     return [
         {picture.name: recipe.apply(patch.transpose(2, 0, 1)[None]).repeat(batch, axis=0)}

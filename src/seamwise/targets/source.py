@@ -12,7 +12,6 @@ from seamwise.errors import SeamwiseError, located
 from seamwise.graph.builder import GraphBuilder, serialize
 from seamwise.graph.editing import free_sizes
 from seamwise.onnx_source import OnnxSource
-from seamwise.roi import extract_batch
 from seamwise.runtime.session import Arrays, Compute, Session, Shape, check_input_names
 from seamwise.source import Options, Runner, Source
 from seamwise.targets.findings import by
@@ -108,6 +107,8 @@ class PlanSource(Source):
             )
 
     def _from_regions(self, frame: Any, rois: Any) -> Arrays:
+        from seamwise.roi import extract_batch  # `check` opens plans too, and needs no OpenCV.
+
         if (picture := self.plan.picture) is None:
             raise SeamwiseError("this plan takes no regions; run fit with --roi")
         _, _, height, width = self.plan.inputs[picture.input]

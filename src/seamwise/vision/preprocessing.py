@@ -70,6 +70,11 @@ class Preprocessing:
     def has_mean_picture(self) -> bool:
         return self.mean.shape[1:] != (1, 1)
 
+    @property
+    def mean_averages(self) -> str:
+        """Each channel's average, as --mean takes them."""
+        return ",".join(f"{value:.5g}" for value in self.mean.mean((1, 2)))
+
     def channel_order(self, channels: int) -> list[int]:
         """The frame's channel for each of the network's. The order is its own inverse."""
         order = list(range(channels))
@@ -88,10 +93,10 @@ class Preprocessing:
                 (have - need) // 2 for have, need in zip(mean.shape[1:], size, strict=True)
             )
             if min(top, left) < 0:
-                averages = ",".join(f"{value:.5g}" for value in mean.mean((1, 2)))
                 raise SeamwiseError(
                     f"the mean is {mean.shape[1]}x{mean.shape[2]}, smaller than the "
-                    f"{size[0]}x{size[1]} input; give its averages instead: --mean {averages}"
+                    f"{size[0]}x{size[1]} input; give its averages instead: "
+                    f"--mean {self.mean_averages}"
                 )
             mean = mean[:, top : top + size[0], left : left + size[1]]
         return Preprocessing(
@@ -106,13 +111,6 @@ class Preprocessing:
         sized = self.for_input(channels, (height, width))
         ordered = planes[:, self.channel_order(channels)].astype(np.float32)
         return (ordered - sized.mean) * sized.scale
-
-    def undo(self, batch: NDArray[Any]) -> Floats:
-        """The pixels that `apply` turns into `batch`."""
-        _, channels, height, width = batch.shape
-        sized = self.for_input(channels, (height, width))
-        pixels: Floats = (batch / sized.scale + sized.mean).astype(np.float32)
-        return pixels[:, self.channel_order(channels)]
 
 
 def per_channel(values: Any) -> Floats:

@@ -5,6 +5,7 @@ import io
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -13,6 +14,7 @@ from seamwise.files import read_text
 from seamwise.vision.frames import Frame
 
 Roi = tuple[float, float, float]
+Regions = Path | Sequence[Roi]  # A CSV file, or the same regions in every frame.
 COLUMNS = ("frame", "x", "y", "theta")
 
 
@@ -24,15 +26,16 @@ class Region:
     roi: Roi
 
 
-def the_same_in_each(
-    frames: Iterable[Frame], rois: Sequence[Roi]
-) -> Iterator[tuple[Frame, list[Region]]]:
-    for number, frame in enumerate(frames):
-        yield frame, [Region(number * len(rois) + k, roi) for k, roi in enumerate(rois)]
+def regions_in(frames: Iterable[Frame], wanted: Regions) -> Iterator[tuple[Frame, Region]]:
+    """Each region with its frame, in the order of the frames."""
+    if isinstance(wanted, Path):
+        return _as_listed(frames, wanted)
+    pairs = ((frame, roi) for frame in frames for roi in wanted)
+    return ((frame, Region(place, roi)) for place, (frame, roi) in enumerate(pairs))
 
 
-def as_listed(frames: Iterable[Frame], path: Path) -> Iterator[tuple[Frame, list[Region]]]:
-    """The frames that the file names, by file name or by number counted from 0."""
+def _as_listed(frames: Iterable[Frame], path: Path) -> Iterator[tuple[Frame, Region]]:
+    """The file names each frame by its file name, or by its number counted from 0."""
     text = read_text(path)
     with located(path):
         waiting = _parse_table(text)
@@ -41,9 +44,8 @@ def as_listed(frames: Iterable[Frame], path: Path) -> Iterator[tuple[Frame, list
     for frame_count, frame in enumerate(frames, 1):
         if not has_frame_column and frame_count > 1:
             raise SeamwiseError(f"{path}: several frames need the columns {','.join(COLUMNS)}")
-        keys = (frame.name, str(frame_count - 1), None)
-        if regions := [region for key in keys for region in waiting.pop(key, [])]:
-            yield frame, regions
+        for key in (frame.name, str(frame_count - 1), None):
+            yield from ((frame, region) for region in waiting.pop(key, []))
         if has_frame_column and not waiting:
             return
     for key, regions in waiting.items():
@@ -53,13 +55,28 @@ def as_listed(frames: Iterable[Frame], path: Path) -> Iterator[tuple[Frame, list
         )
 
 
-def _parse_table(text: str) -> dict[str | None, list[Region]]:
+def _rows(text: str) -> list[tuple[int, list[str]]]:
+    """Line numbers and cells, without blank lines, comments, or commas that end every line."""
     reader = csv.reader(io.StringIO(text), skipinitialspace=True)
+    rows: list[tuple[int, list[str]]] = []
     try:
-        rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells) and cells[0].startswith("#"):
+                cells[0] = cells[0].lstrip("# ")
+                # NumPy's savetxt writes its header as a comment.
+                if rows or not {cell.lower() for cell in cells}.issuperset(COLUMNS[1:]):
+                    continue
+            if any(cells):
+                rows.append((reader.line_num, cells))
     except csv.Error as error:
         raise SeamwiseError(f"line {reader.line_num}: {error}") from None
-    rows = [(line, cells) for line, cells in rows if any(cells) and not cells[0].startswith("#")]
+    width = max((k for _, cells in rows for k, cell in enumerate(cells, 1) if cell), default=0)
+    return [(line, cells[:width]) for line, cells in rows]
+
+
+def _parse_table(text: str) -> dict[str | None, list[Region]]:
+    rows = _rows(text)
     header = [cell.lower() for cell in rows[0][1]] if rows else []
     if "x" in header:
         if missing := [name for name in COLUMNS[1:] if name not in header]:
@@ -83,14 +100,14 @@ def _parse_table(text: str) -> dict[str | None, list[Region]]:
 def _frame_key(cell: str | None) -> str | None:
     if cell is None:
         return None
-    # Windows paths accept either slash.
-    return cell.lstrip("0") or "0" if cell.isdecimal() else PureWindowsPath(cell).name
+    with suppress(ValueError):
+        if (number := float(cell)).is_integer():  # A table of floats numbers frames as 2.0e+00.
+            return str(int(number))
+    return PureWindowsPath(cell).name  # Windows paths accept either slash.
 
 
 def _number(column: str, cell: str) -> float:
-    try:
+    with suppress(ValueError):
         if math.isfinite(value := float(cell)):
             return value
-    except ValueError:
-        pass
     raise SeamwiseError(f"{column} must be a number, not {cell!r}")

@@ -154,15 +154,25 @@ def _pad_inputs(network: Network, layer: layers.InnerProduct) -> None:
         return
     before = layers.multiply_adds(network.layers)
     readers = [other for other in network.each(layers.InnerProduct) if other.input is layer.input]
-    chain = _chain_to_widen(network, layer) if readers == network.readers(layer.input) else []
-    if not chain:
+    ways = _ways_to_widen(network, layer) if readers == network.readers(layer.input) else []
+    if not ways:
         raise Misfit(layer, f"its {inputs} inputs are no multiple of 8, and cannot be padded here")
-    pixels = inputs // chain[0].output.channels
+    channels = ways[0][0].output.channels
+    pixels = inputs // channels
     extra = next(n for n in count(1) if (inputs + n * pixels) % multiple == 0)
     padded = inputs + extra * pixels
-    is_too_wide = chain[0].output.size and chain[0].output.channels + extra > limits.CHANNELS.value
+    is_too_wide = ways[0][0].output.size and channels + extra > limits.CHANNELS.value
     if is_too_wide or padded > limits.INNER_PRODUCT_NODES.value:
         raise Misfit(layer, f"padding its {inputs} inputs to a multiple of 8 would pass a limit")
+
+    def added_work(chain: list[Layer]) -> int:
+        new_channels = extra if chain[0] in network.layers else channels + extra
+        return chain[0].multiply_adds // channels * new_channels
+
+    chain = min(ways, key=added_work)
+    if chain[0] not in network.layers:
+        network.insert_before(chain[1], chain[0])
+        chain[1].inputs = [chain[0].output]
     for link in chain:
         _add_channels(network, link, extra * pixels if link.output.is_flat else extra)
     for reader in readers:
@@ -171,27 +181,29 @@ def _pad_inputs(network: Network, layer: layers.InnerProduct) -> None:
     network.note(layer, f"inputs padded from {inputs} to {padded}, a multiple of 8", cost)
 
 
-def _chain_to_widen(network: Network, layer: layers.InnerProduct) -> list[Layer]:
-    """From a layer that can make more channels, through those that pass them on to `layer`."""
+def _ways_to_widen(network: Network, layer: layers.InnerProduct) -> list[list[Layer]]:
+    """Chains from a layer that can make more channels, through those that pass them to `layer`.
+
+    That is the layer which makes the channels now, or a new 1x1 convolution before the Flatten.
+    """
     chain: list[Layer] = []
     link = None if layer.input in network.outputs else network.maker(layer.input)
     while isinstance(link, _CHANNELWISE):
         chain.insert(0, link)
         link = network.private_maker(link)
+    ways = []
     if isinstance(link, layers.InnerProduct) or (
         isinstance(link, layers.Convolution) and link.group == 1
     ):
-        return [link, *chain]
+        ways.append([link, *chain])
     for place, flatten in enumerate(chain):
         if flatten.output.is_flat and not flatten.input.is_flat:
             source, same = flatten.input, flatten.input.derived("widened")
             identity = np.eye(source.channels, dtype=np.float32)[..., None, None]
             zeros = np.zeros(source.channels, np.float32)
             added = layers.Convolution(layer.name, [source], [same], identity, zeros)
-            network.insert_before(flatten, added)
-            flatten.inputs = [same]
-            return [added, *chain[place:]]
-    return []
+            ways.append([added, *chain[place:]])
+    return ways
 
 
 def _add_channels(network: Network, layer: Layer, extra: int) -> None:

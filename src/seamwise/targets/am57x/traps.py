@@ -148,9 +148,10 @@ def _pooling(site: Site) -> Iterator[Trap]:
         return
     true = read_window(settings)
     if not settings.HasField("kernel_size"):
+        ignored = _spelled_apart(settings, "kernel", "pad", "stride")
         message = (
-            "TI's importer silently ignores kernel_h and kernel_w, and takes the kernel as 0x0, "
-            f"which is TIDL's mark for global pooling; the true shape is {by(site.tops[0])}"
+            f"TI's importer silently ignores {_listed(ignored)}, and takes the kernel as 0x0, "
+            f"which is TIDL's mark for global pooling: {_consequence(site, (1, 1))}"
         )
         yield Trap(miscomputed(message), RESPELLED, ("pooling_param", "kernel_h"))
         return
