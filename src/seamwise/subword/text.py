@@ -35,7 +35,7 @@ def read_blocks(path: PathLike) -> Iterator[list[str]]:
         else:
             stack.enter_context(located(path))
             opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
-            file = cast(BufferedIOBase, stack.enter_context(opener(path, "rb")))
+            file = stack.enter_context(opener(path, "rb"))
         done = 0
         while data := _read_block(file, done):
             lines = _split(data if done else data.removeprefix(codecs.BOM_UTF8), done)
