@@ -246,3 +246,14 @@ def test_check_loads_neither_opencv_nor_the_reference_evaluator(tmp_path):
         "assert not {'cv2', 'onnx.reference'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script, prototxt], check=True)
+
+
+def test_layers_that_share_a_name_are_judged_apart(tmp_path):
+    text = layer("Pooling", "pooling_param { kernel_size: 3 stride: 3 }", name="x", top="p")
+    text += conv("c", "p") + layer("ReLU", name="x", bottom="c", top="r")
+    prototxt, _ = write_model(tmp_path, DATA + text + layer("LRN", name="x", bottom="r"))
+    rows = [(f.layer, f.line, f.remedy.text.rpartition(": ")[2]) for f in findings(prototxt)]
+    assert rows == [
+        ("x", 2, "the stride is 3x3, and must be 1, 2 or 4"),
+        ("x#3", 5, "TIDL has no LRN layer"),
+    ]

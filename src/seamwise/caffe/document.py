@@ -1,8 +1,9 @@
 """A parsed prototxt: its layers as they are spelled, each with its lines."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
@@ -54,6 +55,7 @@ class Layer:
     message: Message
     written: Field
     active: bool
+    occurrence: int = 1
 
     @property
     def name(self) -> str:
@@ -62,6 +64,11 @@ class Layer:
             return str(self.message.name)
         top = str(next(iter(self.message.top), self.type))
         return f"{top}/{self.type.lower()}" if top in self.message.bottom else top
+
+    @property
+    def label(self) -> str:
+        """Caffe lets layers share a name. In graphs and reports, the second is `name#2`."""
+        return self.name if self.occurrence == 1 else f"{self.name}#{self.occurrence}"
 
     @property
     def type(self) -> str:
@@ -158,11 +165,20 @@ def parse_prototxt(text: str, path: Path) -> Document:
     places = list(written.named("layers" if is_v1 else "layer"))
     if not net.layer or len(places) != len(net.layer):
         raise SeamwiseError("found no list of layers; is this a Caffe network?")
-    layers = tuple(
+    layers = (
         Layer(message, place, _is_active(message, set(net.state.stage)))
         for message, place in zip(net.layer, places, strict=True)
     )
-    return Document(path, text, net, written, layers, is_v1)
+    return Document(path, text, net, written, tuple(_numbered(layers)), is_v1)
+
+
+def _numbered(layers: Iterable[Layer]) -> Iterator[Layer]:
+    counts: Counter[str] = Counter()
+    for layer in layers:
+        if layer.active and not layer.is_data:
+            counts[layer.name] += 1
+            layer = replace(layer, occurrence=counts[layer.name])
+        yield layer
 
 
 def _parse(text: str) -> Message:

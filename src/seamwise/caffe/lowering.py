@@ -112,7 +112,7 @@ class Lowering:
         placeholders: bool,
     ) -> None:
         layer = step.layer
-        with located(layer), build.layer(layer.name, layer.type):
+        with located(layer), build.layer(layer.label, layer.type):
             self._check_understood(step)
             context = Context(
                 layer,

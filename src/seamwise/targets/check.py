@@ -48,10 +48,9 @@ def _as_onnx(source: CaffeSource, target: Target) -> list[Finding]:
     outline = outline_of(source)
     for layer, cause in outline.bad_weights.items():
         raise SeamwiseError(f"{layer}: {cause}")
-    lines = {row.layer.name: row.layer.line for row in outline.layers}
-    findings = edgeai.check(outline.model(), target, lines)
+    findings = edgeai.check(outline.model(), target, outline.lines)
     for layer, advice in outline.advice.items():
         problem = unsupported("this layer has no ONNX form", Reference.OPERATORS)
         remedy = Remedy(False, f"fit cannot read this layer. {advice}")
-        findings.append(Finding.of(problem, layer.name, layer.type, layer.line, remedy))
+        findings.append(Finding.of(problem, layer.label, layer.type, layer.line, remedy))
     return sorted(findings, key=lambda finding: finding.line or 0)

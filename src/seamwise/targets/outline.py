@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -43,6 +44,12 @@ class Outline:
     sound: CaffeSource
     advice: dict[Layer, str]
     bad_weights: dict[Layer, str]
+
+    @cached_property
+    def lines(self) -> dict[str, int]:
+        """The prototxt's line for each layer of `model`."""
+        pairs = zip(self.sound.wiring.steps, self.layers, strict=True)
+        return {step.layer.label: row.layer.line for step, row in pairs}
 
     def model(self) -> ir.Model:
         return at_fixed_size(self.sound.outline(), self.shapes).model

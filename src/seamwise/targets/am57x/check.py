@@ -62,13 +62,11 @@ def check_caffe(source: CaffeSource, target: Target) -> list[Finding]:
         Finding.of(p.trap.problem, p.name, p.kind, p.line, _remedy(p, outline, remedies))
         for p in traps_in(source, outline)
     ]
-    lines = {row.layer.name: row.layer.line for row in outline.layers}
     for step, lifted in placement.lifted.items():
         if step.kind in _TYPES_WITH_LIMITS:
+            line = outline.lines[step.name]
             findings += [
-                Finding.of(
-                    p, step.name, step.kind, lines[step.name], remedies.for_layer(step.name, p)
-                )
+                Finding.of(p, step.name, step.kind, line, remedies.for_layer(step.name, p))
                 for layer in lifted
                 for p in limits.problems_of(layer, target)
             ]

@@ -42,7 +42,7 @@ class Placed:
 
 
 def _at(layer: Layer, trap: Trap) -> Placed:
-    return Placed(trap, layer.name, layer.type, layer.line_of(*trap.field), layer)
+    return Placed(trap, layer.label, layer.type, layer.line_of(*trap.field), layer)
 
 
 def traps_in(source: CaffeSource, outline: Outline) -> Iterator[Placed]:
