@@ -68,6 +68,11 @@ def _reshape(data: Array, shape: Array, allowzero: int = 0) -> Array:
     return data.reshape([n if n or allowzero else data.shape[i] for i, n in enumerate(shape)])
 
 
+def _divide(a: Array, b: Array) -> Array:
+    """ONNX rounds the quotient of integers towards zero."""
+    return np.asarray((a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b)
+
+
 def _axes(axes: Sequence[int] | None) -> tuple[int, ...] | None:
     return None if axes is None else tuple(np.ravel(axes))
 
@@ -89,11 +94,15 @@ MOVERS: dict[str, Callable[..., Any]] = {
 _COMMON: dict[str, Callable[..., Any]] = {
     **MOVERS,
     "Add": np.add,
+    "Div": _divide,
     "Equal": np.equal,
+    "GreaterOrEqual": np.greater_equal,
     "Max": lambda *parts: reduce(np.maximum, parts),
     "Min": lambda *parts: reduce(np.minimum, parts),
     "Mul": np.multiply,
     "Neg": np.negative,
+    "Range": lambda start, limit, delta: np.arange(start, limit, delta, start.dtype),
+    "Shape": lambda data, start=0, end=None: np.array(data.shape[start:end], np.int64),
     "Sub": np.subtract,
     "Where": np.where,
     "Cast": lambda data, to, **_: data.astype(ir.DataType(to).numpy()),

@@ -13,6 +13,7 @@ from seamwise.graph.builder import layer_of
 from seamwise.graph.editing import declared_shape
 from seamwise.graph.geometry import Geometry, layer_facts, output_shapes
 from seamwise.runtime.session import Shape
+from seamwise.runtime.stream import METADATA_KEY
 from seamwise.source import Source
 from seamwise.targets.check import findings_for
 from seamwise.targets.findings import Finding
@@ -79,6 +80,9 @@ def survey(source: Source, target: str | None = None) -> Survey:
             layers, outputs = _from_graph(outline, inputs)
             if source.format == "plan":  # Joining the parts adds a copy for each output.
                 layers = [layer for layer in layers if layer.kind != "Identity"]
+            if METADATA_KEY in outline.metadata_props:
+                remarks.append("This is a streaming model: its states carry the context.")
+                geometry = Geometry()
             remarks += [*_cut_remarks(layers, geometry), *_size_remarks(inputs)]
             has_batch = any(shape and isinstance(shape[0], str) for shape in inputs.values())
             unit = "per batch item" if has_batch else "per run"
@@ -143,7 +147,13 @@ def _cut_remarks(layers: list[LayerFacts], geometry: Geometry) -> Iterator[str]:
             record.obstacle for record in geometry if record.name == axis and record.obstacle
         ]
         facts = [(layer.name, layer.axes[axis]) for layer in layers if axis in layer.axes]
-        wide = [name for name, own in facts if own.kernel != 1 or any(own.padding)]
+        wide = [
+            name
+            for name, own in facts
+            if own.kernel != 1
+            or any(own.padding)
+            or (own.left_context, own.right_context) != (0, 0)
+        ]
         padded = [name for name, own in facts if own.kernel is None or any(own.padding)]
         if obstacles:
             yield f"Along {axis}, the output depends on the {cut} size: {obstacles[0]}"

@@ -11,7 +11,7 @@ from seamwise.targets.report import check_lines
 AXIS_COLUMNS = ("kernel", "step", "padding", "stride", "context", "field")
 LEGEND = (
     "Kernel, step and padding (before+after) are the layer's own. Stride, context (left+right) and "
-    "receptive field count input frames; * is unbounded."
+    "receptive field count input frames or pixels; * is unbounded."
 )
 
 
