@@ -62,7 +62,10 @@ def _as_invalid_model() -> Iterator[None]:
     except SeamwiseError:
         raise
     except _INVALID as error:
-        cause = " ".join(str(error).split())[:300]
+        first: BaseException = error
+        while first.__cause__:  # Each level of onnx_ir wraps the error of the one below.
+            first = first.__cause__
+        cause = " ".join(str(first).split())[:300]
         raise SeamwiseError(f"not a valid ONNX model: {cause}") from None
 
 
@@ -83,9 +86,10 @@ def _check_nodes(proto: onnx.ModelProto) -> None:
     context = onnx.checker.C.CheckerContext()
     context.ir_version = onnx.IR_VERSION
     context.opset_imports = {"": (version := max(versions, default=1))}
-    for node in proto.graph.node:
+    for node in (message for message in _messages(proto) if isinstance(message, onnx.NodeProto)):
         if not node.output or not all(attribute.type for attribute in node.attribute):
             raise ValueError(f"the node {node.name or node.op_type!r} is incomplete")
+    for node in proto.graph.node:
         if node.domain or not onnx.defs.has(node.op_type, version):
             continue
         holds_data = any(field.HasField("g") or field.HasField("t") for field in node.attribute)
