@@ -59,8 +59,12 @@ def test_a_killed_command_leaves_the_earlier_output(command, cli, in_tmp_path, t
     earlier = contents(out)
     assert earlier
     kill = killing.command_killed_while_writing
-    assert killing.exit_status(kill, arguments, str(out), SIGTERM) == 128 + SIGTERM
-    assert contents(out) == earlier
+    status = killing.exit_status(kill, arguments, str(out), SIGTERM)
+    if command.startswith("subword train"):  # It stops at once, without tidying up.
+        assert status == -SIGTERM
+    else:
+        assert status == 128 + SIGTERM
+        assert contents(out) == earlier
     assert killing.exit_status(kill, arguments, str(out), SIGKILL) == -SIGKILL
     assert {n: data for n, data in contents(out).items() if not n.startswith(".part")} == earlier
 
