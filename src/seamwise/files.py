@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -56,12 +56,12 @@ def atomic_file(path: PathLike) -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def atomic_folder(path: PathLike, *, marker: str) -> Iterator[Path]:
+def atomic_folder(path: PathLike, *, marker: str, stale: Collection[str] = ()) -> Iterator[Path]:
     """A scratch folder that becomes `path` if the block succeeds.
 
     A folder already at `path` must be empty or hold the file `marker`, which shows that the same
-    command wrote it. Entries that the block did not write again are kept: they are in the new
-    folder before it takes the earlier one's place.
+    command wrote it. Its other files are kept, unless the block wrote them again or `stale` lists
+    their relative paths. They are in the new folder before it takes the earlier one's place.
     """
     target = Path(path).resolve()
     if target.exists() and not target.is_dir():
@@ -76,7 +76,7 @@ def atomic_folder(path: PathLike, *, marker: str) -> Iterator[Path]:
     try:
         yield scratch
         if target.exists():
-            _link_other_entries(target, scratch)
+            _link_other_entries(target, scratch, stale)
             _exchange(scratch, target)
         else:
             scratch.rename(target)
@@ -84,19 +84,20 @@ def atomic_folder(path: PathLike, *, marker: str) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _link_other_entries(earlier: Path, new: Path) -> None:
-    def link(source: str, copy: str) -> None:
+def _link_other_entries(earlier: Path, new: Path, stale: Collection[str]) -> None:
+    for entry in earlier.rglob("*"):
+        name = entry.relative_to(earlier)
+        if name.as_posix() in stale or os.path.lexists(new / name):
+            continue
+        if entry.is_dir() and not entry.is_symlink():
+            if not any(entry.iterdir()):
+                (new / name).mkdir(parents=True)
+            continue
+        (new / name).parent.mkdir(parents=True, exist_ok=True)
         try:
-            os.link(source, copy)
+            os.link(entry, new / name, follow_symlinks=False)
         except OSError:  # Not every file system has hard links.
-            shutil.copy2(source, copy)
-
-    def written_again(folder: str, names: list[str]) -> list[str]:
-        return [name for name in names if Path(folder) == earlier and (new / name).exists()]
-
-    shutil.copytree(
-        earlier, new, symlinks=True, ignore=written_again, copy_function=link, dirs_exist_ok=True
-    )
+            shutil.copy2(entry, new / name, follow_symlinks=False)
 
 
 def _exchange_at_once(first: Path, second: Path) -> bool:

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from seamwise.errors import SeamwiseError
 from seamwise.runtime.session import Arrays, Compute, Session, Shape
+from seamwise.runtime.stream import LAST
 from seamwise.source import Options, Runner, Source
 
 if TYPE_CHECKING:
@@ -46,6 +48,18 @@ class OnnxSource(Source):
 
         return {str(value.name): declared_shape(value) for value in self._model.graph.inputs}
 
+    def input_names(self) -> list[str]:
+        if self._is_changed:
+            return super().input_names()
+        return list(self._as_declared(Compute(threads=1)).input_shapes)
+
+    def _as_declared(self, compute: Compute) -> Session:
+        if _may_have_external_data(self.path):
+            from seamwise.graph.reading import check_external_data
+
+            check_external_data(self.path)
+        return Session(self.path, compute)
+
     def runner(self, compute: Compute) -> Runner:
         @cache
         def for_any_size() -> Session:
@@ -58,14 +72,12 @@ class OnnxSource(Source):
 
         if self._is_changed:
             return for_any_size()
-        if _may_have_external_data(self.path):
-            from seamwise.graph.reading import check_external_data
-
-            check_external_data(self.path)
-        as_declared = Session(self.path, compute)
+        as_declared = self._as_declared(compute)
 
         def run(feeds: Mapping[str, Any]) -> Arrays:
             declared = as_declared.input_shapes
+            if LAST in declared and LAST not in feeds:
+                raise SeamwiseError("this is a streaming model; use --chunk, or Model.stream")
             fits = all(_fits(np.shape(feeds[n]), declared[n]) for n in feeds if n in declared)
             return as_declared(feeds) if fits else for_any_size()(feeds)
 

@@ -46,6 +46,9 @@ class Source(ABC):
     def input_shapes(self) -> dict[str, Shape]:
         """The declared sizes, with strings where none is declared."""
 
+    def input_names(self) -> list[str]:
+        return list(self.input_shapes())
+
     @abstractmethod
     def graph(self) -> ir.Model:
         """The literal graph: every weight under its own name, in its stored layout."""

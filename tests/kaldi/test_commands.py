@@ -59,6 +59,15 @@ def test_options_from_a_file_yield_to_the_command_line(expected, in_tmp_path, cl
     assert_close(read_archive(in_tmp_path / "out.ark")["u1"], expected("u1")[::3] / 2)
 
 
+@pytest.mark.parametrize("permission", ["", "--allow-pipes\n"])
+def test_a_command_in_an_option_file_needs_a_flag(permission, expected, in_tmp_path, cli):
+    (in_tmp_path / "x.conf").write_text(f"{permission}--ivectors=ark:touch ran; cat iv.ark |\n")
+    assert "x.conf: line 1" in cli("nnet3-compute", "--config=x.conf", *FILES, status=255).err
+    assert not (in_tmp_path / "ran").exists()
+    cli("nnet3-compute", "--config=x.conf", "--allow-pipes", *FILES)
+    assert_close(read_archive(in_tmp_path / "out.ark")["u1"], expected("u1"))
+
+
 def test_ivectors_by_speaker_and_a_missing_one(expected, in_tmp_path, cli):
     (in_tmp_path / "utt2spk").write_text("u1 u2\nu2 nobody\n")
     log = cli(*COMPUTE, "--utt2spk=ark:utt2spk", *FILES).err

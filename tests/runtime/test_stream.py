@@ -51,6 +51,16 @@ def test_the_caller_may_reuse_its_buffer_and_omit_side_inputs(model):
     assert_same({"y": joined}, model.run(FEEDS))
 
 
+def test_results_stay_intact_while_chunk_sizes_and_side_inputs_change(model):
+    sizes = [4] + [3] * 9 + [6] * 7 + [3] * 6 + [2]
+    feeds, stream = {**FEEDS, "x": noise(2, 1, sum(sizes))}, model.stream(2)
+    chunks = np.split(feeds["x"], np.cumsum(sizes)[:-1], 2)
+    parts = [stream.push({"x": x, "gain": FEEDS["gain"] * n})["y"] for n, x in enumerate(chunks, 1)]
+    parts.append(stream.finish()["y"] / len(chunks) * (len(chunks) + 1))
+    joined = np.concatenate([part / n for n, part in enumerate(parts, 1)], 2)
+    assert_same({"y": joined}, model.run(feeds))
+
+
 def test_a_saved_stream_goes_on_in_another_and_a_reset_one_starts_again(model, tmp_path):
     one, other = model.stream(2), model.stream(2)
     start = one.push(frames(0, 18))["y"]

@@ -58,7 +58,7 @@ def convert(
             graph = source.tuned_graph()
         data = quantized(serialize(graph)) if int8 else serialize(graph)
     if sample:
-        feeds = read_arrays(sample, source.input_shapes)
+        feeds = read_arrays(sample, source.input_names)
         measured(lambda on: Model(source, on).run, model._compute, int8=True)(feeds)
     elif int8:
         click.echo(

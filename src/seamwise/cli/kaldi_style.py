@@ -94,13 +94,17 @@ def _parse(words: Sequence[str], known: Mapping[str, Option]) -> tuple[Values, l
         else:
             arguments.append(word)
     values: Values = ChainMap({}, {name: option.default for name, option in known.items()})
-    # Files come first, so that the command line overrides them wherever --config stands.
+    for name, value in typed_options:
+        _assign(values, known, name, value)
+    typed_values = dict(values.maps[0])
     for path in (value for name, value in typed_options if name == "config" and value):
         for place, name, value in read_option_file(Path(path)):
             with located(place):
+                is_command = (value or "").endswith("|") and name not in typed_values
+                if (is_command or name == "allow-pipes") and not typed_values.get("allow-pipes"):
+                    raise SeamwiseError("a file may run commands only if you type --allow-pipes")
                 _assign(values, known, name, value)
-    for name, value in typed_options:
-        _assign(values, known, name, value)
+    values.update(typed_values)  # The command line wins, wherever --config stands.
     return values, arguments
 
 

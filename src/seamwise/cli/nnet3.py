@@ -43,7 +43,7 @@ _RUNNING = {
     "device": Option("", "cpu or cuda; overrides --use-gpu."),
     "threads": Option(1, "Cores to use.", 1),
     "int8": Option(False, "Use 8-bit weights, and print the error that they cause."),
-    "allow-pipes": Option(False, "Run the commands that .scp files contain."),
+    "allow-pipes": Option(False, "Run the commands that .scp and --config files contain."),
     **_WITHOUT_EFFECT,
 }
 _BINARY = {"binary": Option(True, "Write binary, not text.")}

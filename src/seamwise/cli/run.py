@@ -94,7 +94,7 @@ def run(
 
         results = evaluator(lambda of: partial(run_wave, of, chunk=chunk, axis=axis))(path)
     elif suffix in ARRAY_SUFFIXES and not pictures.given:
-        feeds = read_arrays(path, source.input_shapes)
+        feeds = read_arrays(path, source.input_names)
         if tile and not int8 and Path(output).suffix.lower() == ".npy":
             from seamwise.cli.run_cuts import run_tiled_to_file
 

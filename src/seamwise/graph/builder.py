@@ -10,8 +10,11 @@ import onnx_ir as ir
 from numpy.typing import ArrayLike, NDArray
 from onnx_ir.passes.common import NameFixPass, RemoveUnusedNodesPass
 
+from seamwise.errors import SeamwiseError
+
 OPSET = 18
 IR_VERSION = 10
+MAX_BYTES = 2**31 - 1  # Of one protobuf message.
 TO_THE_END = np.iinfo(np.int64).max
 
 # Metadata keys: a node's source layer and its type there; whether a weight is trained.
@@ -160,4 +163,7 @@ def tidy(model: ir.Model) -> None:
 
 
 def serialize(model: ir.Model) -> bytes:
+    weights = (value.const_value for value in model.graph.initializers.values())
+    if sum(weight.nbytes for weight in weights if weight is not None) > MAX_BYTES:
+        raise SeamwiseError("its weights exceed 2 GB, the most that an ONNX file holds")
     return ir.to_proto(model).SerializeToString()

@@ -12,9 +12,8 @@ from google.protobuf.message import DecodeError, Message
 from onnx_ir.passes import common
 
 from seamwise.errors import SeamwiseError
-from seamwise.graph.builder import constant_of
+from seamwise.graph.builder import MAX_BYTES, constant_of
 
-MAX_BYTES = 2**31 - 1  # Of one protobuf message.
 _LIST_OPERANDS = {"Slice": slice(1, 5), "Pad": slice(1, 2), "Reshape": slice(1, 2)}
 _INVALID = (DecodeError, onnx.checker.ValidationError, RuntimeError, ValueError, TypeError)
 

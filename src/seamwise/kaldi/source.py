@@ -125,7 +125,7 @@ class Nnet3Source(Source):
     def remarks(self) -> list[str]:
         window, causes = self.window, describe.chunk_causes(self.plan)
         remarks = [
-            f"Context: {window.left} frames left and {window.right} right. At the ends of the "
+            f"Context in frames: {window.left} left, {window.right} right. At the ends of the "
             "input, its first and last frames are repeated to fill that."
         ]
         if causes:

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seamwise.errors import SeamwiseError
+from seamwise.runtime.bound_call import BoundCall
 from seamwise.runtime.session import Arrays, Session, as_type, check_input_names, runtime_errors
 
 METADATA_KEY = "seamwise.streaming"
@@ -22,6 +23,8 @@ LAST = "stream_last"
 SEEN = "stream_seen"
 STATE = "stream_state_"
 NEXT = "next_"
+
+_REPEATS_BEFORE_BINDING = 2
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,8 @@ class StreamingModel:
         }
         self.streamed = {name: axis for name, axis in protocol.outputs.items() if axis is not None}
         self.fetched = [*self.streamed, *(NEXT + name for name in self.state_names)]
+        # A GPU's copy of a bound input would not follow the buffer.
+        self.can_bind = mid_stream.native.get_providers() == ["CPUExecutionProvider"]
         self._empty_results: dict[tuple[Any, ...], Arrays] = {}
 
     def open(self) -> Stream:
@@ -140,6 +145,9 @@ class Stream:
         self._waiting: Arrays = {}  # Frames short of a block, and the latest side inputs.
         self._seen = 0
         self._is_finished = False
+        self._shapes: list[tuple[int, ...]] = []
+        self._repeats = 0
+        self._bound: BoundCall | None = None
 
     def push(self, feeds: Mapping[str, Any]) -> Arrays:
         """Take any number of frames, and return the output frames that they complete.
@@ -166,18 +174,31 @@ class Stream:
 
     def _advance(self, inputs: Arrays) -> Arrays:
         model = self._model
-        inputs.update(self._states)
         if self._seen < self._protocol.steady_frames:
-            results = model.run_at_ends(inputs, self._seen, last=False)
-            arrays = [results[name] for name in model.fetched]
-        else:
-            try:
-                arrays = model.mid_stream.native.run(model.fetched, inputs)
-            except Exception:  # Entering the context manager on every push would cost time.
-                with runtime_errors("run the model on this input"):
-                    raise
-        self._states = dict(zip(model.state_names, arrays[len(model.streamed) :], strict=True))
-        return dict(zip(model.streamed, arrays, strict=False))
+            results = model.run_at_ends(inputs | self._states, self._seen, last=False)
+            self._states = {name: results[NEXT + name] for name in model.state_names}
+            return {name: results[name] for name in model.streamed}
+        try:
+            return self._advance_mid_stream(inputs)
+        except Exception:  # Entering the context manager on every push would cost time.
+            with runtime_errors("run the model on this input"):
+                raise
+
+    def _advance_mid_stream(self, inputs: Arrays) -> Arrays:
+        """Once chunks keep one size, the buffers are bound."""
+        model, shapes = self._model, [array.shape for array in inputs.values()]
+        self._repeats = self._repeats + 1 if shapes == self._shapes else 0
+        self._shapes = shapes
+        if self._bound and self._repeats > _REPEATS_BEFORE_BINDING:
+            results, self._states = self._bound(inputs)
+            return results
+        arrays = model.mid_stream.native.run(model.fetched, inputs | self._states)
+        results = dict(zip(model.streamed, arrays, strict=False))
+        self._states = dict(zip(model.state_names, arrays[len(results) :], strict=True))
+        if self._repeats == _REPEATS_BEFORE_BINDING and model.can_bind:
+            next_names = {name: NEXT + name for name in model.state_names}
+            self._bound = BoundCall(model.mid_stream, inputs, results, self._states, next_names)
+        return results
 
     def _with_waiting(self, feeds: Mapping[str, Any]) -> tuple[Arrays, int]:
         """The checked inputs behind the frames that wait, and their number of frames."""
@@ -253,13 +274,14 @@ class Stream:
             raise SeamwiseError("this is not a saved stream of this model")
         if Protocol.parse(str(saved["protocol"])) != self._protocol:
             raise SeamwiseError("this stream was saved from another model, or along another axis")
+        self.reset()
         self._states = {name: np.array(saved[name]) for name in model.state_names}
         self._waiting = {
             name: np.array(saved[f"waiting_{place}"])
             for place, name in enumerate(model.input_types)
             if f"waiting_{place}" in saved
         }
-        self._seen, self._is_finished = int(saved[SEEN]), False
+        self._seen = int(saved[SEEN])
 
 
 def _check_shape(

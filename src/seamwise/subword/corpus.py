@@ -204,7 +204,9 @@ def _write_side(text: PathLike, model: SubwordModel, stem: Path) -> int:
 
 def _write(texts: list[PathLike], models: list[SubwordModel], folder: PathLike) -> None:
     origins = [origin_of(text, model.digest) for text, model in zip(texts, models, strict=True)]
-    with atomic_folder(folder, marker=MANIFEST) as scratch:
+    tables = (Path(folder).glob(f"[0-9]*.{part}") for part in ("values", "offsets"))
+    stale = {path.name for paths in tables for path in paths}
+    with atomic_folder(folder, marker=MANIFEST, stale=stale) as scratch:
         counts = [
             _write_side(text, model, scratch / str(number))
             for number, (text, model) in enumerate(zip(texts, models, strict=True))

@@ -2,9 +2,7 @@
 
 import gzip
 import json
-import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -65,10 +63,9 @@ def write_shards(
     line_counts = [sum(map(len, read_blocks(text))) for text in texts]
     require_aligned(texts, line_counts)
     names = [name + ".gz" * compress for name in _distinct_names(texts)]
-    earlier = _earlier_files(folder)
     files = []
     with (
-        atomic_folder(folder, marker=MANIFEST) as scratch,
+        atomic_folder(folder, marker=MANIFEST, stale=_earlier_files(folder)) as scratch,
         progress_bar("Sampling", len(epochs) * sum(line_counts)) as advance,
     ):
         for epoch in epochs:
@@ -88,8 +85,6 @@ def write_shards(
             "files": files,
         }
         (scratch / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n")
-        _keep_other_files(folder, scratch, earlier)
-    _remove(folder, earlier - set(files))
     return files
 
 
@@ -117,19 +112,3 @@ def _earlier_files(folder: Path) -> set[str]:
         raise SeamwiseError(f"{folder / MANIFEST}: lacks its list of files")
     present = {path.relative_to(folder).as_posix() for path in folder.glob("[0-9]*/*")}
     return present.intersection(map(str, files))
-
-
-def _keep_other_files(folder: Path, scratch: Path, earlier: set[str]) -> None:
-    """Carry over what the user has put beside the copies, such as a toolkit's binary files."""
-    for path in folder.glob("[0-9]*/*"):
-        name = path.relative_to(folder)
-        is_replaced = (scratch / name.parent).is_dir() and not (scratch / name).exists()
-        if is_replaced and name.as_posix() not in earlier:
-            (shutil.copytree if path.is_dir() else shutil.copy2)(path, scratch / name)
-
-
-def _remove(folder: Path, files: set[str]) -> None:
-    for name in files:
-        (folder / name).unlink(missing_ok=True)
-        with suppress(OSError):  # The folder stays while it holds anything else.
-            (folder / name).parent.rmdir()

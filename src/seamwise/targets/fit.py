@@ -56,12 +56,8 @@ def fit(source: Source, request: Request, folder: Path) -> Entries:
     with located(source.path):
         job = _Job(source, request)
     given = job.given_inputs()
-    with atomic_folder(folder, marker=PLAN_FILE) as scratch, located(source.path):
-        entries = job.write(scratch, given)
-    for name in set(stale) - set(entries["files"]):
-        if (folder / name).is_file():
-            (folder / name).unlink()
-    return entries
+    with atomic_folder(folder, marker=PLAN_FILE, stale=stale) as scratch, located(source.path):
+        return job.write(scratch, given)
 
 
 class _Job:

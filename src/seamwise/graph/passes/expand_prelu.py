@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from seamwise.graph.builder import GraphBuilder, constant_of, tidy
-from seamwise.graph.passes.vision_support import Array, as_part_of, replace_node, weights_of
+from seamwise.graph.passes.support import Array, as_part_of, replace_node, weights_of
 
 __all__ = ["expand_prelu"]
 

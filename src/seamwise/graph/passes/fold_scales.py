@@ -10,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from seamwise.graph.builder import GraphBuilder, constant_of, tidy
-from seamwise.graph.passes.vision_support import (
+from seamwise.graph.passes.support import (
     Array,
     group_of,
     only_reader,

@@ -18,7 +18,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from seamwise.graph.builder import GraphBuilder, constant_of, tidy
-from seamwise.graph.passes.vision_support import as_part_of, only_reader, replace_node
+from seamwise.graph.passes.support import as_part_of, only_reader, replace_node
 
 __all__ = ["fold_frame_affine"]
 

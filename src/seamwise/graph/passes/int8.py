@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from seamwise.errors import SeamwiseError
 from seamwise.graph.builder import GraphBuilder, constant_of, tidy
-from seamwise.graph.passes.frame_splices import appends_ones
-from seamwise.graph.passes.vision_support import as_part_of, replace_node
+from seamwise.graph.passes.support import as_part_of, replace_node
 
 __all__ = ["quantize"]
 
@@ -58,9 +57,6 @@ def _codes(
 
 
 def _integer_product(build: GraphBuilder, x: ir.Value | None, matrix: NDArray[Any]) -> ir.Value:
-    padding = x.producer() if x else None
-    if padding and appends_ones(padding):  # The last row is a bias, which should stay exact.
-        return build.op("Add", _integer_product(build, padding.inputs[0], matrix[:-1]), matrix[-1])
     # All features share one step, so each is first weighed by how much the matrix makes of it.
     importance = np.linalg.norm(matrix, axis=1)
     importance = np.maximum(importance, max(importance.max() * 1e-9, np.finfo(np.float32).tiny))

@@ -15,7 +15,7 @@ import numpy as np
 import onnx_ir as ir
 
 from seamwise.graph.builder import GraphBuilder, constant_of, tidy
-from seamwise.graph.passes.vision_support import Array, group_of, set_weights, weights_of
+from seamwise.graph.passes.support import Array, group_of, set_weights, weights_of
 
 __all__ = ["pad_channels"]
 

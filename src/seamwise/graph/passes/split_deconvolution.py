@@ -16,7 +16,7 @@ import numpy as np
 import onnx_ir as ir
 
 from seamwise.graph.builder import TO_THE_END, GraphBuilder, tidy
-from seamwise.graph.passes.vision_support import (
+from seamwise.graph.passes.support import (
     Array,
     as_part_of,
     attributes_of,

@@ -18,6 +18,9 @@ from seamwise.kaldi.nnet.transitions import read_transitions, write_transitions
 _MISTAKEN_FOR_MODELS = {
     "<Nnet>": "this is an nnet1 or nnet2 model, and only nnet3 is supported",
     "<DIMENSION>": "this is a GMM model, and only nnet3 is supported",
+    **dict.fromkeys(
+        ["name:", "input:", "layer", "layers"], "this looks like Caffe; end its name in .prototxt"
+    ),
     "version": "this is a Git LFS pointer; fetch the real file with: git lfs pull",
 }
 

@@ -1,4 +1,4 @@
-"""What the rewrites of convolutional graphs share."""
+"""What the rewrites share."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
