@@ -89,6 +89,8 @@ def run(
     if is_specifier(output):
         raise click.UsageError("a Kaldi archive as output needs an rspecifier or audio as input")
 
+    if suffix in AUDIO_SUFFIXES and source.format == "nnet3":
+        raise click.UsageError("for audio, MODEL must be the folder with the feature settings")
     if suffix in AUDIO_SUFFIXES:
         from seamwise.cli.run_cuts import run_wave
 

@@ -23,6 +23,11 @@ def checked_feeds(steps: Steps, feeds: Mapping[str, Any]) -> Arrays:
         array, is_steady = as_type(name, feeds[name], np.dtype(np.float32)), name in steps.steady
         if is_steady and array.ndim == 3 and array.shape[1] == 1:
             array = array[:, 0]
+        if is_steady and array.ndim == 3 and array.size:
+            raise SeamwiseError(
+                f"input {name!r} has {array.shape[1]} rows, and one is needed; for online "
+                "i-vectors, run the model's folder, or use nnet3-compute --online-ivectors"
+            )
         if array.ndim not in ((1, 2) if is_steady else (2, 3)) or not array.size:
             layout = "[batch, dim]" if is_steady else "[batch, time, dim]"
             raise SeamwiseError(

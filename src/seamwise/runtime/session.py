@@ -102,6 +102,10 @@ class Session:
     def __call__(self, feeds: Mapping[str, Any]) -> Arrays:
         check_input_names(self.input_types, feeds)
         arrays = {name: as_type(name, feeds[name], kind) for name, kind in self.input_types.items()}
+        for name, declared in self.input_shapes.items():
+            if declared and len(declared) != arrays[name].ndim:
+                wanted, given = ", ".join(map(str, declared)), list(arrays[name].shape)
+                raise SeamwiseError(f"input {name!r} must have the shape [{wanted}], not {given}")
         with runtime_errors("run the model on this input"):
             return dict(zip(self.output_names, self.native.run(None, arrays), strict=True))
 
