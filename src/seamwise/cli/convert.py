@@ -66,4 +66,4 @@ def convert(
         )
     with atomic_file(output) as file:
         file.write(data)
-    click.echo(f"wrote {output} ({len(data) / 1e6:.1f} MB)", err=True)
+    click.echo(f"wrote {output}", err=True)

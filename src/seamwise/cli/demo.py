@@ -28,4 +28,4 @@ def demo(parts: tuple[str, ...], output: Path) -> None:
         part = import_module(f"seamwise.demo.{name}")
         click.secho(f"\n{part.TITLE}", bold=True)
         part.show(output)
-    click.echo(f"\nThe files are in {output}.")
+    click.echo(f"\nThe files are in {output.resolve()}")
