@@ -101,7 +101,7 @@ _COMMON: dict[str, Callable[..., Any]] = {
     "Min": lambda *parts: reduce(np.minimum, parts),
     "Mul": np.multiply,
     "Neg": np.negative,
-    "Range": lambda start, limit, delta: np.arange(start, limit, delta, start.dtype),
+    "Range": lambda start, limit, delta: np.arange(start, limit, delta, dtype=start.dtype),
     "Shape": lambda data, start=0, end=None: np.array(data.shape[start:end], np.int64),
     "Sub": np.subtract,
     "Where": np.where,

@@ -79,8 +79,8 @@ class _Inference:
         for value in graph.initializers.values():
             self._add_stored(value)
         for node in graph:
-            for value in node.inputs:
-                if value is not None and value not in self.tensors and value.producer() is None:
+            for value in filter(None, node.inputs):
+                if value not in self.tensors and value.producer() is None:
                     self._add_stored(value)
             if any(value is not None and value not in self.tensors for value in node.inputs):
                 continue
@@ -100,7 +100,7 @@ class _Inference:
         if (tensor := value.const_value) is not None:
             is_small = tensor.size <= MOST_COMPUTED_ELEMENTS
             known = tensor.numpy() if is_small else None
-            self.tensors[value] = TensorInfo(tensor.shape.numpy(), tensor.dtype, known)
+            self.tensors[value] = TensorInfo(tuple(tensor.shape.numpy()), tensor.dtype, known)
         elif value.shape is not None and value.shape.is_static():
             self.tensors[value] = TensorInfo(value.shape.numpy(), value.dtype or ir.DataType.FLOAT)
 
@@ -120,7 +120,9 @@ class _Inference:
         results = _corrected(node, given, _by_schema(node, inputs, self.opset))
         is_small = all(info and prod(info.shape) <= MOST_COMPUTED_ELEMENTS for info in results)
         if is_small and all(info.value is not None for info in given):
-            arrays = evaluate(node, [info and info.value for info in inputs], self.opset) or ()
+            arrays = (
+                evaluate(node, [info.value if info else None for info in inputs], self.opset) or ()
+            )
             for place, (info, array) in enumerate(zip(results, arrays, strict=False)):
                 if info is not None:
                     results[place] = TensorInfo(info.shape, info.dtype, array)

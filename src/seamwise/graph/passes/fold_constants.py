@@ -37,7 +37,7 @@ def _fold(graph: ir.Graph, root: ir.Graph, opset: int) -> None:
         for value, array in zip(node.outputs, arrays, strict=False):
             name = _unused_name(root, value)
             tensor = ir.tensor(array.copy(order="C"), name=name)
-            folded = ir.val(name, tensor.dtype, tensor.shape, const_value=tensor)
+            folded = ir.val(name, tensor.dtype, array.shape, const_value=tensor)
             root.register_initializer(folded)
             value.replace_all_uses_with(folded)
         graph.remove(node, safe=True)
