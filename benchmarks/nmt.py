@@ -28,7 +28,7 @@ TEST_SETS = {
 }
 ARMS = {"best path": "none", "sampled": "both"}
 # German to English. Both arms share these, which were chosen on the validation set.
-PAIRS, UPDATES = 5000, 5000
+PAIRS, UPDATES = 5000, 7000
 SHARED = ["--size", "tiny", "--dropout", "0.2", "--learning-rate", "3e-3", "--patience", "0"]
 QUICK_LINES = 8
 
