@@ -9,6 +9,14 @@ from importlib.util import find_spec
 class SeamwiseError(ValueError):
     """Bad input or an impossible request. The message names the file, the place and the cause."""
 
+    def __str__(self) -> str:
+        return encodable(super().__str__())
+
+
+def encodable(text: str) -> str:
+    """Keys and paths keep bytes that are not UTF-8 as surrogates, which no log file would take."""
+    return text.encode(errors="backslashreplace").decode()
+
 
 @contextmanager
 def located(place: object) -> Iterator[None]:
@@ -22,7 +30,7 @@ def located(place: object) -> Iterator[None]:
 
 def describe(error: SeamwiseError | OSError) -> str:
     if isinstance(error, OSError) and error.filename is not None:
-        return f"{os.fsdecode(error.filename)}: {error.strerror}"
+        return encodable(f"{os.fsdecode(error.filename)}: {error.strerror}")
     return str(error)
 
 

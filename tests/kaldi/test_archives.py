@@ -104,3 +104,13 @@ def test_compressed_forms_by_hand(in_tmp_path):
     )
     columns = [matrix[:, 0] for matrix in matrices("ark:x.ark").values()]
     np.testing.assert_allclose(columns, [[1, 3, 511], [1, 3, 511], [33, 129, 511]], rtol=1e-6)
+
+
+def test_messages_about_a_latin1_key_can_be_written_as_utf8(in_tmp_path, caplog):
+    (in_tmp_path / "x.ark").write_bytes(b"caf\xe9 [ 1 2\n 3")
+    (in_tmp_path / "x.scp").write_bytes(b"caf\xe9 gon\xe9.ark:4\n")
+    with pytest.raises(SeamwiseError) as refusal:
+        matrices("ark:x.ark")
+    assert matrices("scp,p:x.scp") == {}
+    for message in (str(refusal.value), caplog.text):
+        assert rb"caf\udce9" in message.encode()

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from seamwise.errors import SeamwiseError, located
+from seamwise.errors import SeamwiseError, encodable, located
 from seamwise.kaldi.chunks import OnlineIvectors
 from seamwise.kaldi.io.reader import Floats, Reader
 from seamwise.kaldi.io.tables import KeyedTable, read_table, read_words
@@ -66,7 +66,7 @@ def process(
                 result = compute(utterance)
         if result is None:
             cause = utterance if isinstance(utterance, str) else "is too short"
-            logger.warning("utterance %s %s; skipped", key, cause)
+            logger.warning("utterance %s %s; skipped", encodable(key), cause)
             failed += 1
         else:
             write(key, result)

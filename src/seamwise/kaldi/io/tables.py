@@ -10,7 +10,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from seamwise.errors import SeamwiseError, describe, located
+from seamwise.errors import SeamwiseError, describe, encodable, located
 from seamwise.kaldi.io import streams
 from seamwise.kaldi.io.reader import Reader
 from seamwise.kaldi.io.writer import Writer
@@ -129,7 +129,7 @@ def _listed_entry(
         cause = describe(error)
         if "p" not in specifier.flags:
             raise SeamwiseError(f"{place}: {cause}") from None
-        logger.warning("%s: %s; skipped", place, cause)
+        logger.warning("%s: %s; skipped", encodable(place), cause)
         return None
     return selected
 
