@@ -3,8 +3,15 @@
 import os
 import platform
 import subprocess
+import sys
 import time
 from pathlib import Path
+
+REPORT_PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
 
 
 def best_seconds(contestants, rounds=5):
@@ -20,12 +27,9 @@ def best_seconds(contestants, rounds=5):
 
 def peak_megabytes(command, **options):
     """The peak resident memory of a command, which must succeed."""
-    process = subprocess.Popen(command, **options)
-    _, status, usage = os.wait4(process.pid, 0)
-    process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, command)
-    return usage.ru_maxrss / 1024
+    # Linux never reports a child's peak below its parent's, so a small process starts it.
+    report = subprocess.check_output([sys.executable, "-c", REPORT_PEAK, *command], **options)
+    return int(report) / 1024
 
 
 def hardware():

@@ -5,7 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
-import time
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -58,10 +58,8 @@ def command(program, folder, name, *flags):
     ]
 
 
-def seconds_of(arguments):
-    start = time.perf_counter()
+def run_quietly(arguments):
     subprocess.run(arguments, check=True, **QUIET)
-    return time.perf_counter() - start
 
 
 def in_process(folder, compute):
@@ -91,8 +89,8 @@ def speed(folder, rounds):
         }
         # Kaldi's start-up and its compilation are taken out by subtracting a run on one utterance.
         kaldi = {
-            (chunk, size): lambda c=chunk, s=size: seconds_of(
-                command(KALDI, folder, s, f"--frames-per-chunk={c}")
+            (chunk, size): partial(
+                run_quietly, command(KALDI, folder, size, f"--frames-per-chunk={chunk}")
             )
             for chunk in KALDI_CHUNKS
             for size in ("more", "one")
@@ -110,13 +108,24 @@ def speed(folder, rounds):
                 *(rate[key] for key in ours),
                 f"{seconds[50] / seconds['1 thread']:.2f}x",
                 f"{seconds[best] / seconds['1 thread']:.2f}x",
-                f"{seconds[50, 'one'] - seconds[50] / count:.2f} s",
-                f"{seconds_of(command(OURS, folder, 'one')) - seconds['1 thread'] / count:.2f} s",
             ]
         )
     header = ["config", "Kaldi, defaults", "Kaldi, best (chunk)", *ours]
-    header += ["against defaults", "against best", "start-up, Kaldi", "start-up, ours"]
+    header += ["against defaults", "against best"]
     print_table("Input frames a second", header, rows)
+
+
+def startup(folder, rounds):
+    rows = []
+    for name in UTTERANCES:
+        prepare(folder, name)
+        write_tables(folder, "frame", 1, frames=1)
+        runs = {
+            who: partial(run_quietly, command(program, folder, "frame"))
+            for who, program in (("Kaldi", KALDI), ("Seamwise", OURS))
+        }
+        rows.append([name, *(f"{value:.2f}" for value in best_seconds(runs, rounds).values())])
+    print_table("Start-up: seconds for an utterance of one frame", ["config", *runs], rows)
 
 
 def memory(folder):
@@ -153,13 +162,15 @@ def errors(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", default=["speed", "memory", "errors"])
+    parser.add_argument("sections", nargs="*", default=["speed", "startup", "memory", "errors"])
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     print(hardware())
     with TemporaryDirectory() as folder:
         if "speed" in arguments.sections:
             speed(Path(folder), arguments.rounds)
+        if "startup" in arguments.sections:
+            startup(Path(folder), arguments.rounds)
         if "memory" in arguments.sections:
             memory(Path(folder))
         if "errors" in arguments.sections:

@@ -85,7 +85,6 @@ def training_steps(quick):
 
 def frequency(quick, rounds):
     steps = training_steps(quick)
-    # Memory first: a child's peak is never reported below its parent's.
     command = [sys.executable, "-m", "benchmarks.padding", *(["--quick"] if quick else [])]
     idle = peak_megabytes([*command, "--one-step", "none"])
     memory = {name: peak_megabytes([*command, "--one-step", name]) - idle for name in steps}

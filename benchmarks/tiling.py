@@ -4,7 +4,6 @@ The whole run on 4096x4096 needs about 13 GB of memory.
 """
 
 import argparse
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -21,7 +20,7 @@ def measured(folder, *flags):
     model = CASES / "onnx/espcn-x3/model.onnx"
     command = [sys.executable, "-m", "seamwise", "run", model, "in.npy", "--threads", "1", *flags]
     start = time.perf_counter()
-    peak = peak_megabytes([*command, "-o", "out.npy"], cwd=folder, stdout=subprocess.DEVNULL)
+    peak = peak_megabytes([*command, "-o", "out.npy"], cwd=folder)
     return time.perf_counter() - start, peak
 
 
