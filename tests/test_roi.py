@@ -1,7 +1,7 @@
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from seamwise import SeamwiseError
@@ -52,6 +52,28 @@ def test_many_regions_and_a_normalised_batch():
     assert batch.dtype == np.float32
     assert abs(batch - normalised).max() <= ROUNDING * 0.5
     assert extract_batch(frame, [], (6, 10)).shape == (0, 3, 6, 10)
+
+
+@given(
+    channels=st.sampled_from([(), (1,), (3,), (4,)]),
+    kind=st.sampled_from(["uint8", "float32"]),
+    mean_rank=st.sampled_from([0, 1, 3]),
+    scale_rank=st.sampled_from([0, 1, 3]),
+    swap_rb=st.booleans(),
+)
+@example(channels=(3,), kind="uint8", mean_rank=0, scale_rank=0, swap_rb=False)
+@example(channels=(3,), kind="uint8", mean_rank=1, scale_rank=0, swap_rb=True)
+def test_every_form_of_mean_and_scale(channels, kind, mean_rank, scale_rank, swap_rb):
+    frame = noise(40, 60, *channels).astype(kind)
+    expected = np.atleast_3d(frame[5:11, 10:20]).astype(float)
+    if swap_rb and expected.shape[2] >= 3:
+        expected[..., :3] = expected[..., 2::-1].copy()
+    random, shape = np.random.default_rng(0), (expected.shape[2], 6, 10)
+    mean, scale = random.uniform(0, 200, shape[:mean_rank]), random.random(shape[:scale_rank])
+    batch = extract_batch(frame, [(14.5, 7.5, 0)], (6, 10), mean=mean, scale=scale, swap_rb=swap_rb)
+    mean, scale = (np.moveaxis(x, 0, -1) if x.ndim else x for x in (mean, scale))
+    assert batch.dtype == np.float32
+    np.testing.assert_allclose(batch[0].transpose(1, 2, 0), (expected - mean) * scale, atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -67,26 +67,38 @@ def extract_batch(
     first and third channels.
     """
     frame, (height, width) = _checked_frame(frame), _checked_size(size)
-    regions = _checked_regions(rois)
-    order = list(range(frame.shape[2] if frame.ndim == 3 else 1))
-    if swap_rb and len(order) >= 3:
-        order[0], order[2] = 2, 0
-    batch = np.empty((len(regions), len(order), height, width), np.float32)
-    for planes, (x, y, theta) in zip(batch, regions, strict=True):
-        # OpenCV separates channels with vector instructions; NumPy's strided copy has none.
-        channels = cv2.split(_cut(frame, x, y, theta, height, width))
-        for index, channel in enumerate(order):
-            planes[index] = channels[channel]
-    for name, operation, operand in (("mean", np.subtract, mean), ("scale", np.multiply, scale)):
-        if operand is not None:
-            try:
-                values = np.asarray(operand, np.float32)
-                operation(batch, values[:, None, None] if values.ndim == 1 else values, out=batch)
-            except (TypeError, ValueError):
-                raise SeamwiseError(
-                    f"{name} must be 1 or {len(order)} numbers, or {len(order)}x{height}x{width}"
-                ) from None
+    patches = [_cut(frame, x, y, theta, height, width) for x, y, theta in _checked_regions(rois)]
+    shape = (frame.shape[2] if frame.ndim == 3 else 1, height, width)
+    means, scales = _operand("mean", mean, 0, shape), _operand("scale", scale, 1, shape)
+    is_colour = frame.dtype == np.uint8 and shape[0] == 3
+    if patches and is_colour and means.ndim <= 1 and scales.size == 1:
+        # The usual case, which OpenCV does in one pass.
+        triple = means.ravel().tolist() * (3 // means.size)
+        blob = cv2.dnn.blobFromImages(patches, scales.item(), mean=triple, swapRB=swap_rb)
+        return np.asarray(blob, np.float32)
+    batch = np.empty((len(patches), *shape), np.float32)
+    for planes, patch in zip(batch, patches, strict=True):
+        planes[:] = np.atleast_3d(patch).transpose(2, 0, 1)
+    if swap_rb and shape[0] >= 3:
+        batch[:, [0, 2]] = batch[:, [2, 0]]
+    batch -= means[:, None, None] if means.ndim == 1 else means
+    batch *= scales[:, None, None] if scales.ndim == 1 else scales
     return batch
+
+
+def _operand(
+    name: str, given: ArrayLike | None, neutral: int, shape: tuple[int, int, int]
+) -> NDArray[np.float32]:
+    try:
+        values = np.asarray(neutral if given is None else given, np.float32)
+        if values.ndim > 1:
+            np.broadcast_to(values, (1, *shape))
+        elif values.size not in (1, shape[0]):
+            raise ValueError
+    except (TypeError, ValueError):
+        sizes = "x".join(map(str, shape))
+        raise SeamwiseError(f"{name} must be 1 or {shape[0]} numbers, or {sizes}") from None
+    return values
 
 
 def _cut(
