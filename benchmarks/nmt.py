@@ -1,7 +1,7 @@
 """Does sampling help a translation model, and does training wait for it?
 
     python -m benchmarks.nmt                              # waiting: about a minute
-    python -m benchmarks.nmt experiment --folder DIR      # 40 minutes or more on two cores
+    python -m benchmarks.nmt experiment --folder DIR      # about 90 minutes on two cores
 
 The experiment resumes when run again, and leaves its tables in DIR/result.md.
 """
