@@ -15,7 +15,7 @@ import soundfile
 import soxr
 
 import seamwise
-from benchmarks.measure import best_seconds, hardware, print_table
+from benchmarks.measure import best_seconds, hardware, print_table, resident_megabytes
 from seamwise import audio
 from tests.audio.pipeline import (
     error,
@@ -103,10 +103,6 @@ def speed(model, quick):
         ],
     )
     print_table("Largest difference from Kaldi, by largest magnitude", ["array", "error"], errors)
-
-
-def resident_megabytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
 def memory(model, quick):

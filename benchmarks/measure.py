@@ -32,6 +32,10 @@ def peak_megabytes(command, **options):
     return int(report) / 1024
 
 
+def resident_megabytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
 def hardware():
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     name = next(line.split(": ")[1] for line in lines if line.startswith("model name"))

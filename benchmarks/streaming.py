@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 import seamwise
-from benchmarks.measure import best_seconds, hardware, print_table
+from benchmarks.measure import best_seconds, hardware, print_table, resident_megabytes
 from seamwise.graph.builder import GraphBuilder, serialize
 from tests.kaldi.support import archive_bytes, write_model
 from tests.places import CASES, ORACLES
@@ -195,10 +195,6 @@ def against_kaldi(folder, quick):
     row = [*rates, f"{theirs / seconds['ours']:.2f}x", "1.6x"]
     header = ["Kaldi, looped", "Seamwise", "ratio", "target"]
     print_table("Input frames a second, small TDNN-F, chunks of 21", header, [row])
-
-
-def resident_megabytes():
-    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
 
 
 def an_hour(folder, quick):
