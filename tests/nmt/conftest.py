@@ -13,9 +13,9 @@ def example(tmp_path_factory):
 
 
 @pytest.fixture(scope="package")
-def trained(example):
-    """A very small model that has learned most of the example's grammar."""
-    settings = nmt.Settings(
+def learning(example):
+    """The settings with which a very small model learns most of the example's grammar."""
+    return nmt.Settings(
         source=example / "train.en",
         target=example / "train.de",
         valid_source=example / "valid.en",
@@ -28,9 +28,13 @@ def trained(example):
         valid_every=350,
         threads=1,
     )
+
+
+@pytest.fixture(scope="package")
+def trained(example, learning):
     with pytest.MonkeyPatch.context() as patch:
         watched.shrink(patch)
-        nmt.train(settings, example / "model")
+        nmt.train(learning, example / "model")
     return example / "model"
 
 

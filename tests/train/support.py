@@ -93,4 +93,4 @@ def train_a_little(module, feeds):
 
 @torch.no_grad()
 def outputs_of(module, feeds):
-    return {name: output.numpy() for name, output in module(feeds).items()}
+    return {name: output.cpu().numpy() for name, output in module(feeds).items()}
