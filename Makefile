@@ -8,7 +8,11 @@ LOWEST ?= $(VENV)/lowest
 SOAK ?= .soak
 NEED_TORCH := tests/train tests/audio/test_finetune.py tests/nmt tests/subword/toolkits tests/test_docs.py
 
-.PHONY: demo docs test test-lowest test-release lint oracles record soak bench
+# Python then compiles the modules that are used, once; pip would take a minute over all of them.
+INSTALL := $(BIN)/pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo docs test pytest test-lowest test-release lint oracles record soak bench
 
 demo: $(VENV)/.product
 	$(BIN)/seamwise demo
@@ -17,8 +21,13 @@ docs: $(VENV)/.product
 	$(BIN)/pip install --quiet --group docs
 	$(BIN)/mkdocs build --strict
 
-test: lint
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 $(PYTEST_FLAGS)
+# Side by side, since mypy uses one core.
+test: $(VENV)/.development
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+# With worksteal, neighbouring tests stay in one process and share their fixtures.
+pytest: $(VENV)/.development
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal $(PYTEST_FLAGS)
 
 # With the oldest release of each dependency that pyproject.toml allows, and without PyTorch.
 test-lowest:
@@ -65,6 +74,6 @@ $(VENV)/.product: pyproject.toml
 	touch $@
 
 $(VENV)/.development: $(VENV)/.product
-	$(BIN)/pip install --quiet "$(TORCH)"
-	$(BIN)/pip install --quiet --editable ".[media,train]" --group dev
+	$(INSTALL) "$(TORCH)"
+	$(INSTALL) --editable ".[media,train]" --group dev
 	touch $@

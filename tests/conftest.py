@@ -1,5 +1,6 @@
 """Fixtures for the reference cases, the original tools and the command line."""
 
+import gc
 import os
 import shutil
 import signal
@@ -26,6 +27,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell's background jobs start with Ctrl-C ignored, and tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# With PyTorch and transformers imported, each full collection walks through a million objects.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
