@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import signal
 import sys
 from contextlib import contextmanager
 from itertools import count
@@ -45,9 +44,9 @@ def command_killed_while_writing(arguments, folder, number):
     main(arguments)
 
 
-def cache_killed(arguments, folder):
+def cache_killed(arguments, folder, number):
     os.environ["SEAMWISE_CACHE_DIR"] = folder
-    command_killed_while_writing(arguments, folder, signal.SIGKILL)
+    command_killed_while_writing(arguments, folder, number)
 
 
 @contextmanager

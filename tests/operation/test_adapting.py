@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.operation import killing
-from tests.operation.test_faults import files_of_at_most
+from tests.operation.test_faults import ending, files_of_at_most, started
 from tests.operation.test_kills import contents
 
 pytestmark = pytest.mark.usefixtures("inputs")
@@ -61,6 +61,18 @@ def test_training_outlives_a_full_disk_or_ctrl_c_at_its_end(cli, monkeypatch):
     with files_of_at_most(150):  # The features are the first to need room.
         message = cli(*TUNE, "-o", "out/new", status=2).err
     assert message == f"error: {tempfile.gettempdir()}: File too large\n"
+
+
+@needs_torch
+def test_training_into_a_closed_pipe_still_writes_its_model():
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = started(" ".join(map(str, [*TUNE, "-o", "out/new"])), stdout=writer)
+    os.close(writer)
+    status, log = ending(process)
+    assert status == 141 and "error" not in log.lower().replace("word error", "")
+    assert list(Path("out").iterdir()) == [Path("out/new")]
+    assert contents(Path("out/new")).keys() >= contents(Path("vosk")).keys()
 
 
 @pytest.mark.parametrize(

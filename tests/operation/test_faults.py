@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import resource
 import shlex
 import shutil
@@ -134,6 +135,7 @@ def test_a_refused_write_names_the_output_and_a_private_file_stays_private():
         "wer text text",
         "nnet3-compute net.raw ark:feats.ark ark:-",
         "cache clear",
+        "transcribe vosk speech --calibration typical.npz",
         "add-words vosk lexicon -o out/new",
     ],
 )
@@ -142,7 +144,8 @@ def test_a_closed_pipe_ends_a_command_quietly(line):
     os.close(reader)
     process = started(line, stdout=writer)
     os.close(writer)
-    assert ending(process) == (141, "")
+    status, log = ending(process)
+    assert (status, re.sub("calibrated on .*\n", "", log)) == (141, "")
 
 
 def test_closed_standard_streams():

@@ -2,7 +2,7 @@
 
 from itertools import count
 from pathlib import Path
-from signal import SIGKILL, SIGTERM
+from signal import SIGINT, SIGKILL, SIGTERM
 
 import numpy as np
 import onnx
@@ -23,6 +23,7 @@ COMMANDS = [
     "convert net.raw -o {}/a.onnx",
     "run net.raw feats.npz -o {}/a.npz",
     "nnet3-compute net.raw ark:feats.ark ark,scp:{0}/a.ark,{0}/a.scp",
+    "run net.raw feats.npz --calibration feats.npz -o {}/a.npz",
     "nnet3-copy net.raw {}/a.raw",
     "features vosk a.wav -o {}/a.npz",
     "transcribe vosk a.wav -o {}/a.json",
@@ -131,12 +132,17 @@ def test_the_working_directory_is_not_replaced(in_tmp_path):
         pass
 
 
-def test_a_kill_while_the_cache_is_filled_costs_only_time(cli, in_tmp_path, tmp_path, cache_folder):
+@pytest.mark.parametrize(
+    ("number", "status", "left"), [(SIGKILL, -SIGKILL, ["compiled/.partial"]), (SIGINT, 130, [])]
+)
+def test_a_kill_while_the_cache_is_filled_costs_only_time(
+    number, status, left, cli, in_tmp_path, tmp_path, cache_folder
+):
     write_inputs()
     run = ["run", str(tmp_path / "net.raw"), str(tmp_path / "feats.npz"), "-o"]
     arguments = [*run, str(tmp_path / "killed.npz")]
-    assert killing.exit_status(killing.cache_killed, arguments, str(cache_folder)) == -SIGKILL
-    assert [name.split("-")[0] for name in contents(cache_folder)] == ["compiled/.partial"]
+    assert killing.exit_status(killing.cache_killed, arguments, str(cache_folder), number) == status
+    assert [name.split("-")[0] for name in contents(cache_folder)] == left
     cli(*run, "a.npz")
     expected = seamwise.load("net.raw", cache=False).run(np.load("feats.npz"))["output"]
     np.testing.assert_array_equal(np.load("a.npz")["output"], expected)
