@@ -134,7 +134,8 @@ def test_no_pair_of_products_overflows_the_16_bits_of_processors_without_vnni(ne
         assert 255 * np.abs(w[:, :-1:2].astype(int) + w[:, 1::2]).max() < 2**15
 
 
-def test_a_layer_that_8_bits_would_ruin_stays_in_float():
+@pytest.mark.parametrize("blanks", [0, 1])
+def test_a_layer_that_8_bits_would_ruin_stays_in_float(blanks):
     def cancelling(build, x):
         first = weights(8, 16)
         x = build.op("MatMul", x, np.hstack([first, first + 1e-3 * weights(8, 16, seed=2)]))
@@ -142,7 +143,8 @@ def test_a_layer_that_8_bits_would_ruin_stays_in_float():
         return build.op("MatMul", x, weights(32, 12))
 
     write_onnx(cancelling)
-    load(calibration=sample()).save("int8.onnx")
+    blank = {"x": np.zeros((1, 5, 8), np.float32)}
+    load(calibration=[*[blank] * blanks, sample(), sample(1)]).save("int8.onnx")
     assert operators("int8.onnx")["MatMulInteger"] == 1
     found, expected = (plain_runtime(path)(sample(9))["y"] for path in ("int8.onnx", "net.onnx"))
     assert error(found, expected) < 0.03
@@ -236,7 +238,7 @@ def test_recordings_calibrate_a_model_folder(cli):
     soundfile.write("test.wav", spoken("oh wow"), RATE)
     said = cli("transcribe", "voice", "test.wav", "--calibration", "sample.wav")
     assert said.out.strip() == "oh wow"
-    assert "calibrated on 1 input" in said.err
+    assert "calibrated on 1 input" in said.err and "silent" not in said.err
 
     for name in ("sample", "test"):
         samples = soundfile.read(f"{name}.wav")[0]
@@ -244,6 +246,7 @@ def test_recordings_calibrate_a_model_folder(cli):
     Path("sample.scp").write_text(listed := "a cat sample.wav |\n")
     given = "voice", "test.wav", "--calibration", "sample.scp", "--channel", 1
     assert cli("transcribe", *given, "--allow-pipes").out.strip() == "oh wow"
+    assert "is silent" in cli("transcribe", *given[:-2], "--allow-pipes").err
     refusal = cli("transcribe", *given, status=2).err
     assert refusal.count("\n") == 1 and "--calibration: sample.scp" in refusal
     over = cli("transcribe", *given, "--allow-pipes", "--format=text", "-o", given[3], status=2)

@@ -127,7 +127,9 @@ def test_a_model_without_its_tokenizer_or_a_decoder_is_refused(pretrained, tmp_p
 
 def test_a_hub_name_gives_safetensors_or_is_refused(pretrained, in_tmp_path, monkeypatch):
     folders = {("a/new", None): pretrained("t5"), ("a/old", "refs/pr/4"): pretrained("t5")}
-    folders |= dict.fromkeys([("a/old", None), ("a/pickle", None)], Path())
+    for name in ("old", "pickle"):
+        folders[f"a/{name}", None] = Path(name, "snapshots/main")
+        folders[f"a/{name}", None].mkdir(parents=True)
     offer = SimpleNamespace(is_pull_request=True, git_reference="refs/pr/4")
     monkeypatch.setattr(
         "huggingface_hub.snapshot_download", lambda name, revision, **_: folders[name, revision]
@@ -140,6 +142,10 @@ def test_a_hub_name_gives_safetensors_or_is_refused(pretrained, in_tmp_path, mon
     for name, message in (("a/pickle", "are a pickle"), ("typo", "no such folder, and as a hub")):
         with pytest.raises(SeamwiseError, match=message):
             nmt.Translator(name)
+    shutil.copytree(pretrained("t5"), "old/snapshots/converted")
+    monkeypatch.setattr("huggingface_hub.get_repo_discussions", None)  # As without a network.
+    offline = nmt.Translator("a/old", backend="torch")
+    assert offline.translate(["A"], beam=1) == new.translate(["A"], beam=1)
 
 
 @pytest.mark.parametrize("kind", ["mbart", "mbart50", "nllb", "m2m100"])

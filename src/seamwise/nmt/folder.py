@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
+from os.path import getmtime
 from pathlib import Path
 from typing import Any
 
@@ -81,13 +82,18 @@ def _downloaded(name: str) -> Path:
         patterns = {"allow_patterns": list(_PATTERNS), "ignore_patterns": ["*/*"]}
         return Path(hub.snapshot_download(name, revision=revision, **patterns))  # type: ignore[call-overload]
 
+    def convert() -> Path | None:
+        """Older models hold a pickle, and the hub's own converter offers a pull request."""
+        offers = hub.get_repo_discussions(name, author="SFconvertbot", discussion_status="open")
+        revision = next((offer.git_reference for offer in offers if offer.is_pull_request), None)
+        return fetch(revision) if revision else None
+
     try:
         if any((path := fetch(None)).glob("model*.safetensors")):
             return path
-        # Older models hold a pickle, and the hub's own converter offers the rest as a pull request.
-        offers = hub.get_repo_discussions(name, author="SFconvertbot", discussion_status="open")
-        revision = next((offer.git_reference for offer in offers if offer.is_pull_request), None)
-        converted = fetch(revision) if revision else None
+        # A conversion that was fetched before lies beside it, and needs no network.
+        earlier = max(path.parent.glob("*/model*.safetensors"), key=getmtime, default=None)
+        converted = earlier.parent if earlier else convert()
     except Exception as error:  # The client's failures have no common type.
         raise SeamwiseError(f"{name}: no such folder, and as a hub name: {gist(error)}") from None
     if converted is None:

@@ -1,5 +1,6 @@
 """Audio to features or to a network's outputs: one path for files, arrays and live streams."""
 
+import logging
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,8 @@ from seamwise.speech.front_end import PIECE_SECONDS, FrontEndStream
 from seamwise.speech.network import FRAMES_PER_CHUNK, ChunkNetwork, NetworkStream
 from seamwise.speech.recordings import Recording, open_sound
 from seamwise.speech.source import FolderSource
+
+logger = logging.getLogger(__name__)
 
 
 class Pipeline:
@@ -38,11 +41,14 @@ class Pipeline:
         """A recording's pieces. It is read `block_frames` feature frames at a time."""
         shift = self.front_end.spectra.shift_seconds
         with located(recording.place), open_sound(recording, channel) as sound:
-            stream = self.open(sound.rate)
+            stream, is_silent = self.open(sound.rate), True
             for block in sound.blocks(block_frames * shift if block_frames else PIECE_SECONDS):
+                is_silent = is_silent and not block.any()
                 yield from stream.push(block)
             yield stream.finish()
             stream.features.require_a_frame()
+        if is_silent:  # With dither, its features would pass for those of a quiet room.
+            logger.warning("%s: is silent: all samples are 0", recording.place)
 
 
 class PipelineStream:

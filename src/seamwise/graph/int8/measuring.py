@@ -1,7 +1,9 @@
 """Running the float graph on sample data: what each layer sees, and which must stay in float."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from statistics import median
 
 import numpy as np
 import onnx_ir as ir
@@ -31,6 +33,8 @@ _MOST_ROWS, _MOST_NUMBERS = 8192, 1 << 22
 _FLOAT_WORK = 0.1
 # So does any layer that alone moves an output by this share of its root mean square.
 _WORST_ERROR = 0.05
+# Each costs a run for every layer. Of three, one may be a blank picture or a silence.
+_TRIAL_CALLS = 3
 
 
 @dataclass
@@ -57,8 +61,7 @@ def calibrated_layers(graphs: Sequence[Calls], options: SessionOptions) -> Layer
     }
     if not layers:
         return layers
-    model, calls = graphs[0]
-    errors = _errors(model.clone(), calls[0], layers, options)
+    errors = _typical_errors(graphs, layers, options)
     in_float = set(_too_sensitive(errors, {key: seen[key].work for key in errors}))
     return {key: layer for key, layer in layers.items() if key not in in_float}
 
@@ -148,6 +151,19 @@ def _output_grid(seen: _Seen, input_grids: dict[str, Grid]) -> Grid | None:
     if reader is not None and reader in input_grids and not others:
         return input_grids[reader]
     return grid_with_one_zero(_merged(seen.outputs))
+
+
+def _typical_errors(
+    graphs: Sequence[Calls], layers: dict[str, IntegerLayer], options: SessionOptions
+) -> dict[str, float]:
+    """Each layer's median error, over a few calls from all through the sample."""
+    calls = [(model, feeds) for model, all_feeds in graphs for feeds in all_feeds]
+    found = defaultdict(list)
+    for place in np.unique(np.linspace(0, len(calls) - 1, _TRIAL_CALLS, dtype=int)):
+        model, feeds = calls[place]
+        for key, error in _errors(model.clone(), feeds, layers, options).items():
+            found[key].append(error)
+    return {key: median(errors) for key, errors in found.items()}
 
 
 def _errors(

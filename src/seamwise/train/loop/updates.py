@@ -28,7 +28,7 @@ HOPELESS_GROWTH = 5.0
 
 
 class _WithUnusedParameter(torch.nn.Module):
-    """Without one, PyTorch advises in every process against a setting that `start_team` needs."""
+    """Without one, PyTorch advises in every process against a setting of `start_distributed`."""
 
     def __init__(self, model: torch.nn.Module) -> None:
         super().__init__()
