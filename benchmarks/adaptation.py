@@ -1,7 +1,7 @@
 """Chain training: a step beside Kaldi's, a Vosk model on spoken digits, and the padding rules.
 
 python -m benchmarks.adaptation step
-python -m benchmarks.adaptation digits RECORDINGS [--runs chain,cross-entropy,new-speaker]
+python -m benchmarks.adaptation digits RECORDINGS [--runs chain,strong-anchor,new-speaker]
 python -m benchmarks.adaptation padding
 
 RECORDINGS is that folder of the Free Spoken Digit Dataset, by Zohar Jackson and contributors.
@@ -56,6 +56,7 @@ SOUNDS = {
 }
 DIGITS = list(SOUNDS)
 TEST_TAKES, TRAINING_TAKES, NEW_SPEAKER = range(5), range(5, 20), "jackson"
+STRONG_ANCHOR = 0.1
 
 
 def digits_in(recordings, takes):
@@ -115,9 +116,10 @@ def digits(recordings, runs, scratch):
             }
             data = write_data(scratch / "data", said)
             labelled = patch("seamwise.audio.adapting.interface.ChainNetwork", CrossEntropyNetwork)
+            anchor = {"anchor": STRONG_ANCHOR} if run == "strong-anchor" else {}
             with labelled if run == "cross-entropy" else nullcontext():
                 folder = model.finetune(
-                    scratch / "tuned", data=data, phrases=DIGITS, precision="bf16"
+                    scratch / "tuned", data=data, phrases=DIGITS, precision="bf16", **anchor
                 ).path
         rows.append([run, *error_rates(folder, test)])
         print(*rows[-1], sep="; ", file=sys.stderr)
@@ -189,7 +191,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=["step", "digits", "padding"], nargs="?", default="step")
     parser.add_argument("recordings", nargs="?")
-    parser.add_argument("--runs", default="before,chain,cross-entropy,new-speaker")
+    parser.add_argument("--runs", default="before,chain,strong-anchor,cross-entropy,new-speaker")
     arguments = parser.parse_args()
     if arguments.part == "digits" and not arguments.recordings:
         parser.error("digits needs the folder of recordings")
