@@ -29,7 +29,7 @@ def test_nnet3_gives_kaldis_archives(name, cases, cli, tmp_path, monkeypatch):
         program, *arguments, expected = shlex.split(line)
         cli(program, "--device=cuda", *arguments, f"ark:{tmp_path}/out.ark")
         tolerance = 3e-3 if name == "xvector" else 1e-4  # As on the CPU.
-        assert_same_archive(tmp_path / "out.ark", expected.removeprefix("ark:"), tolerance)
+        assert_same_archive(tmp_path / "out.ark", folder / expected.removeprefix("ark:"), tolerance)
 
 
 @for_each_case("caffe/*/deploy.prototxt")

@@ -139,18 +139,19 @@ def test_a_diverged_run_keeps_its_input(cli):
     assert Path("model.raw").read_bytes() == original
 
 
-def test_two_processes_train_and_validate_together():
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_launchers_processes_train_and_validate_together(count):
     valid = write_corpus(9, "valid-")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}"]
     launcher += ["--master-addr=127.0.0.1", f"--master-port={port}", "-m", "seamwise"]
     options = ["--valid-feats=ark:valid-feats.ark", "--valid-targets=ark:valid-labels.txt"]
     done = subprocess.run(
         [*launcher, *QUICK, *options, "-o", "out.raw"], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("accuracy") == 1
+    assert done.stdout.count("accuracy") == 1 and "Warning" not in done.stderr
     assert (
         0.85
         < reported_accuracy(done.stdout)

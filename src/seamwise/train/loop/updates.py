@@ -65,7 +65,9 @@ class Loop:
         self.checkpoint = checkpoint
         self.updates = 0
         self._settings = {**settings, "the number of processes": distributed.size}
-        shared = model if distributed.size == 1 else _WithUnusedParameter(model)
+        # A launcher's single process is wrapped for sharing too.
+        is_shared = torch.distributed.is_available() and torch.distributed.is_initialized()
+        shared = _WithUnusedParameter(model) if is_shared else model
         self._parallel_model, self._optimizer = distributed.accelerator.prepare(shared, optimizer)
         self._max_gradient_norm = max_gradient_norm
         self._save_seconds, self._save_updates = save_seconds, save_updates
