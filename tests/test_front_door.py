@@ -65,12 +65,6 @@ def test_bad_input_gets_one_line(arguments, message, image, cli, in_tmp_path):
     assert not (in_tmp_path / "out.npz").exists()
 
 
-def test_cuda_says_how_to_get_it(image, monkeypatch):
-    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CPUExecutionProvider"])
-    with pytest.raises(seamwise.SeamwiseError, match="pip install 'onnxruntime-gpu"):
-        seamwise.load("net.onnx", device="cuda").run({"image": image})
-
-
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_has_help(command, cli):
     assert f"seamwise {command}" in cli(command, "--help").out

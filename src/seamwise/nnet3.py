@@ -6,6 +6,7 @@ or a pipe, which is run. A `Path` is always a plain file.
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -27,6 +28,8 @@ if TYPE_CHECKING:  # Each function imports its own parts, since a short run is m
     from seamwise.runtime.session import SessionOptions
 
 __all__ = ["compute", "compute_xvectors", "copy", "info", "init"]
+
+logger = logging.getLogger(__name__)
 
 FileName = str | Path
 
@@ -209,12 +212,17 @@ def init(
 
 
 def _session_options(threads: int | None, device: str, int8: bool) -> SessionOptions:
-    from seamwise.runtime.session import SessionOptions, has_cuda
+    from seamwise.runtime.cuda import cuda_obstacle, has_cuda_provider
+    from seamwise.runtime.session import SessionOptions
 
     require_within("threads", threads, 1)
     if device == "auto":
-        device = "cuda" if has_cuda() else "cpu"
-    return SessionOptions(threads, device, int8)
+        if has_cuda_provider() and cuda_obstacle():
+            logger.warning("using the CPU: %s", cuda_obstacle())
+        device = "cuda" if has_cuda_provider() and not cuda_obstacle() else "cpu"
+    options = SessionOptions(threads, device, int8)
+    options.providers()  # Or the first utterance would be blamed for the device.
+    return options
 
 
 def _compute_table(

@@ -8,14 +8,14 @@ import pytest
 import seamwise
 from seamwise.demo.audio import write_folder
 from seamwise.demo.voice import RATE, spoken
-from seamwise.runtime.session import has_cuda
+from seamwise.runtime.cuda import cuda_obstacle
 from tests.caffe.support import assert_same as assert_close
 from tests.kaldi.support import assert_same_archive
 from tests.runtime.test_many_streams import GAIN
 from tests.skipping import for_each_case
 from tests.stream.networks import assert_same, from_text, in_chunks, noise, side_by_side
 
-pytestmark = pytest.mark.skipif(not has_cuda(), reason="needs a GPU, and onnxruntime-gpu")
+pytestmark = pytest.mark.skipif(bool(cuda_obstacle()), reason="needs a GPU, and onnxruntime-gpu")
 
 
 def on_both(*files, **options):

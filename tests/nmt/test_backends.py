@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from safetensors.torch import load_file, save_file
@@ -96,6 +97,26 @@ def test_pytorch_takes_over_where_ctranslate2_cannot(copy, monkeypatch, caplog):
     assert nmt.Translator(copy).backend == "torch"
     with pytest.raises(SeamwiseError, match="pip install ctranslate2"):
         nmt.Translator(copy, backend="ctranslate2")
+
+
+def test_a_gpu_that_ctranslate2_cannot_use_is_found_before_any_text(trained, monkeypatch, caplog):
+    runtime = ctranslate2_backend.ctranslate2
+    on_cpu = runtime.Translator
+
+    def without_cublas(*_, **__):
+        raise RuntimeError("Library libcublas.so.12 is not found or cannot be loaded")
+
+    def opened(name, device, **options):
+        broken = SimpleNamespace(translate_batch=without_cublas)
+        return broken if device == "cuda" else on_cpu(name, device, **options)
+
+    monkeypatch.setattr(runtime, "get_cuda_device_count", lambda: 1)
+    monkeypatch.setattr(runtime, "Translator", opened)
+    monkeypatch.setattr("seamwise.train.loop.distributed.torch_device", lambda _: "cpu")
+    with pytest.raises(SeamwiseError, match=r"cannot use the GPU: Library libcublas\.so\.12"):
+        nmt.Translator(trained, backend="ctranslate2", device="cuda")
+    assert nmt.Translator(trained, device="cuda").backend == "torch"
+    assert "using PyTorch" in caplog.text
 
 
 def test_lines_are_written_as_they_are_done(both, in_tmp_path, monkeypatch):

@@ -39,7 +39,7 @@ _CHUNKING = {
     "acoustic-scale": Option(1.0, "A factor on the output."),
 }
 _RUNNING = {
-    "use-gpu": Option("yes", "yes, no, optional or wait; used if ONNX Runtime has CUDA."),
+    "use-gpu": Option("yes", "yes, no, optional or wait; used if ONNX Runtime finds one."),
     "device": Option("", "cpu or cuda; overrides --use-gpu."),
     "threads": Option(1, "Cores to use."),
     "int8": Option(False, "Use 8-bit weights, and print the error that they cause."),

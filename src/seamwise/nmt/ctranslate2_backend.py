@@ -67,7 +67,14 @@ class CTranslate2Backend:
             if shelf.key and len(archive) > store.limit_bytes():
                 needed = len(archive) // 2**20 + 1
                 logger.warning("to convert it only once, set SEAMWISE_CACHE_MB above %d", needed)
-        return cls(archive, device, threads)
+        if device == "cpu":
+            return cls(archive, device, threads)
+        try:  # Its first search loads cuBLAS, in a release that PyTorch may not have brought.
+            backend = cls(archive, device, threads)
+            backend.search([[tokens.end]], [1], tokens, SearchOptions(beam=1))
+        except RuntimeError as error:
+            raise NotConvertibleError(f"CTranslate2 cannot use the GPU: {error}") from None
+        return backend
 
     def search(
         self,

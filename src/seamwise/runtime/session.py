@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 from seamwise.errors import SeamwiseError
+from seamwise.runtime.cuda import CUDA_PROVIDERS, cuda_obstacle
 
 if TYPE_CHECKING:
     from seamwise.calibration import Calibration, Recorder
@@ -68,10 +69,6 @@ class ArrayType:
     dtype: np.dtype[Any]
 
 
-def has_cuda() -> bool:
-    return "CUDAExecutionProvider" in onnxruntime.get_available_providers()
-
-
 @dataclass(frozen=True)
 class SessionOptions:
     """How a graph runs: on how many cores (None for all), on "cpu" or "cuda", and in 8 bits."""
@@ -89,14 +86,9 @@ class SessionOptions:
             return ["CPUExecutionProvider"]
         if self.device != "cuda":
             raise SeamwiseError(f"unknown device {self.device!r}; choose cpu or cuda")
-        if not has_cuda():
-            raise SeamwiseError(
-                "this ONNX Runtime has no CUDA provider; run: pip uninstall onnxruntime && "
-                "pip install 'onnxruntime-gpu[cuda,cudnn]'"
-            )
-        onnxruntime.preload_dlls()
-        # TF32 keeps 10 bits of each factor, which is far from exact.
-        return [("CUDAExecutionProvider", {"use_tf32": 0}), "CPUExecutionProvider"]
+        if obstacle := cuda_obstacle():
+            raise SeamwiseError(obstacle)
+        return CUDA_PROVIDERS
 
 
 @contextmanager
@@ -136,8 +128,6 @@ class Session:
             )
             self.native._model_bytes = None  # A copy of all weights, kept only for the fallback.
             _open_sessions.add(self.native)
-            if session_options.device == "cuda" and self.native.get_providers() == providers[1:]:
-                raise SeamwiseError("ONNX Runtime found no usable GPU; check the CUDA driver")
             inputs = self.native.get_inputs()
             self.input_shapes: dict[str, Shape] = {
                 value.name: tuple("?" if size is None else size for size in value.shape)
