@@ -6,7 +6,7 @@ TORCH ?= torch==2.13.0
 BENCHMARKS := nnet3 int8 audio words new_words adaptation streaming streamed_architectures tiling pictures caffe regions targets eight_bits subword padding nmt translate startup
 LOWEST ?= $(VENV)/lowest
 SOAK ?= .soak
-NEED_TORCH := tests/train tests/audio/test_finetune.py tests/nmt tests/subword/toolkits tests/test_docs.py
+NEED_TORCH := tests/train tests/gpu/test_training.py tests/audio/test_finetune.py tests/nmt tests/subword/toolkits tests/test_docs.py
 
 # Python then compiles the modules that are used, once; pip would take a minute over all of them.
 INSTALL := $(BIN)/pip install --quiet --no-compile
