@@ -26,18 +26,19 @@ def bpe():
     return splitting_at_spaces(models.BPE(ids, MERGES))
 
 
-def p_value(sampler, peer, line, **settings):
+def p_value(sampler, peer, line, draws=DRAWS, **settings):
     for name, value in settings.items():
         setattr(peer.model, name, value)
-    theirs = [peer.encode(line).ids for _ in range(DRAWS)]
-    return agreement(sampler.sample([line] * DRAWS).tolist(), theirs)
+    theirs = [peer.encode(line).ids for _ in range(draws)]
+    return agreement(sampler.sample([line] * draws).tolist(), theirs)
 
 
 def test_the_lattice_agrees_where_the_peer_applies_alpha_once():
     """It multiplies its forward sums by alpha again at each piece, which is harmless only at 1."""
     sampler = Sampler(unigram(), alpha=0.3)
-    assert p_value(sampler, unigram(scale=0.3), "ababc ab", alpha=1.0) > CHANCE
-    assert p_value(sampler, unigram(), "ababc ab", alpha=0.3) < CHANCE
+    draws = 4 * DRAWS  # The difference is small: p is then near 1e-60, and otherwise near 1e-8.
+    assert p_value(sampler, unigram(scale=0.3), "ababc ab", draws, alpha=1.0) > CHANCE
+    assert p_value(sampler, unigram(), "ababc ab", draws, alpha=0.3) < CHANCE
 
 
 def test_the_n_best_agree_on_one_word():
