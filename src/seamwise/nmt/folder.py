@@ -82,18 +82,21 @@ def _downloaded(name: str) -> Path:
         patterns = {"allow_patterns": list(_PATTERNS), "ignore_patterns": ["*/*"]}
         return Path(hub.snapshot_download(name, revision=revision, **patterns))  # type: ignore[call-overload]
 
-    def convert() -> Path | None:
+    def convert(main: Path) -> Path | None:
         """Older models hold a pickle, and the hub's own converter offers a pull request."""
-        offers = hub.get_repo_discussions(name, author="SFconvertbot", discussion_status="open")
-        revision = next((offer.git_reference for offer in offers if offer.is_pull_request), None)
+        try:
+            offers = hub.get_repo_discussions(name, author="SFconvertbot", discussion_status="open")
+            revision = next((x.git_reference for x in offers if x.is_pull_request), None)
+        except Exception:  # Without a network, one that was fetched before lies beside `main`.
+            if earlier := list(main.parent.glob("*/model*.safetensors")):
+                return max(earlier, key=getmtime).parent
+            raise
         return fetch(revision) if revision else None
 
     try:
         if any((path := fetch(None)).glob("model*.safetensors")):
             return path
-        # A conversion that was fetched before lies beside it, and needs no network.
-        earlier = max(path.parent.glob("*/model*.safetensors"), key=getmtime, default=None)
-        converted = earlier.parent if earlier else convert()
+        converted = convert(path)
     except Exception as error:  # The client's failures have no common type.
         raise SeamwiseError(f"{name}: no such folder, and as a hub name: {gist(error)}") from None
     if converted is None:
