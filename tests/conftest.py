@@ -27,7 +27,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A shell's background jobs start with Ctrl-C ignored, and tests send it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-# With PyTorch and transformers imported, each full collection walks through a million objects.
+# With PyTorch and transformers imported, each full collection is slow.
 gc.set_threshold(50_000)
 
 

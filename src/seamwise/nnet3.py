@@ -217,9 +217,10 @@ def _session_options(threads: int | None, device: str, int8: bool) -> SessionOpt
 
     require_within("threads", threads, 1)
     if device == "auto":
-        if has_cuda_provider() and cuda_obstacle():
-            logger.warning("using the CPU: %s", cuda_obstacle())
-        device = "cuda" if has_cuda_provider() and not cuda_obstacle() else "cpu"
+        device = "cuda" if has_cuda_provider() else "cpu"
+        if device == "cuda" and (obstacle := cuda_obstacle()):
+            logger.warning("using the CPU: %s", obstacle)
+            device = "cpu"
     options = SessionOptions(threads, device, int8)
     options.providers()  # Or the first utterance would be blamed for the device.
     return options

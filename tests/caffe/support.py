@@ -112,6 +112,14 @@ def real_caffe_results(name, folders):
     return list(results.values())
 
 
+def expected_of(folder):
+    """The outputs of a reference case."""
+    expected = dict(np.load(folder / "expected.npz"))
+    if (rows := expected.get("detection_out")) is not None:
+        expected["detection_out"] = rows[:, :, rows[0, 0, :, 2] > 0]  # Without OpenCV's padding.
+    return expected
+
+
 def assert_same(actual, expected, share=1e-5):
     """Within `share` of each output's largest value."""
     assert actual.keys() == expected.keys()

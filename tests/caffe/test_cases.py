@@ -5,7 +5,7 @@ import numpy as np
 import seamwise
 from seamwise.graph.builder import LAYER, serialize
 from seamwise.runtime.session import Session, SessionOptions
-from tests.caffe.support import assert_same, run_exported
+from tests.caffe.support import assert_same, expected_of, run_exported
 from tests.skipping import for_each_case
 from tests.sources import source_of
 
@@ -14,9 +14,7 @@ from tests.sources import source_of
 def test_run_export_and_literal_graph_match(name, cases, cli, tmp_path):
     folder = cases / "caffe" / name
     prototxt, weights = folder / "deploy.prototxt", folder / "weights.caffemodel"
-    feeds, expected = dict(np.load(folder / "input.npz")), dict(np.load(folder / "expected.npz"))
-    if (rows := expected.get("detection_out")) is not None:
-        expected["detection_out"] = rows[:, :, rows[0, 0, :, 2] > 0]  # Without OpenCV's padding.
+    feeds, expected = dict(np.load(folder / "input.npz")), expected_of(folder)
 
     out = tmp_path / "out.npz"
     cli("run", prototxt, folder / "input.npz", "--weights", weights, "-o", out, "--threads", 1)

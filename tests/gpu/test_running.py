@@ -1,7 +1,5 @@
 """ONNX Runtime's CUDA provider, against the original tools' outputs and against the CPU."""
 
-import shlex
-
 import numpy as np
 import pytest
 
@@ -10,7 +8,8 @@ from seamwise.demo.audio import write_folder
 from seamwise.demo.voice import RATE, spoken
 from seamwise.runtime.cuda import cuda_obstacle
 from tests.caffe.support import assert_same as assert_close
-from tests.kaldi.support import assert_same_archive
+from tests.caffe.support import expected_of
+from tests.kaldi.test_reference_cases import check_line, tolerance_of
 from tests.runtime.test_many_streams import GAIN
 from tests.skipping import for_each_case
 from tests.stream.networks import assert_same, from_text, in_chunks, noise, side_by_side
@@ -26,18 +25,14 @@ def on_both(*files, **options):
 def test_nnet3_gives_kaldis_archives(name, cases, cli, tmp_path, monkeypatch):
     monkeypatch.chdir(folder := cases / "kaldi" / name)
     for line in (folder / "command.txt").read_text().splitlines():
-        program, *arguments, expected = shlex.split(line)
-        cli(program, "--device=cuda", *arguments, f"ark:{tmp_path}/out.ark")
-        tolerance = 3e-3 if name == "xvector" else 1e-4  # As on the CPU.
-        assert_same_archive(tmp_path / "out.ark", folder / expected.removeprefix("ark:"), tolerance)
+        on_gpu = line.replace(" ", " --device=cuda ", 1)
+        check_line(cli, on_gpu, folder, tmp_path, tolerance_of(name))
 
 
 @for_each_case("caffe/*/deploy.prototxt")
 def test_caffe_models_give_caffes_results(name, cases):
     folder = cases / "caffe" / name
-    expected = dict(np.load(folder / "expected.npz"))
-    if (rows := expected.get("detection_out")) is not None:
-        expected["detection_out"] = rows[:, :, rows[0, 0, :, 2] > 0]  # Without OpenCV's padding.
+    expected = expected_of(folder)
     model = seamwise.load(folder / "deploy.prototxt", folder / "weights.caffemodel", device="cuda")
     assert_close(model.run(dict(np.load(folder / "input.npz"))), expected, 1e-4)
 

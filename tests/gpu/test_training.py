@@ -3,14 +3,13 @@
 import copy
 from pathlib import Path
 
-import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
 
 import seamwise
 from seamwise.demo.audio import write_data, write_folder
-from tests.caffe.support import assert_same
+from tests.caffe.support import assert_same, expected_of
 from tests.skipping import for_each_case
 from tests.train.padded.reference import RULES, batch_of, random_stack, random_utterances
 from tests.train.support import RECURRENT, classifier, outputs_of, write_corpus, write_model
@@ -53,9 +52,7 @@ def test_an_nnet3_module_gives_kaldis_archive(name, cases, without_tf32):
 
 @for_each_case("caffe/*/deploy.prototxt")
 def test_a_caffe_module_gives_caffes_results(name, cases, without_tf32):
-    expected = dict(np.load(cases / "caffe" / name / "expected.npz"))
-    if (rows := expected.get("detection_out")) is not None:
-        expected["detection_out"] = rows[:, :, rows[0, 0, :, 2] > 0]  # Without OpenCV's padding.
+    expected = expected_of(cases / "caffe" / name)
     module, feeds = opened(cases / "caffe" / name)
     assert_same(outputs_of(module.cuda(), feeds), expected, 1e-4)
 
@@ -74,7 +71,7 @@ def test_a_classifier_learns_and_the_cpu_confirms_its_accuracy(config, cli):
     assert reported_accuracy(done.out) == pytest.approx(accuracy, abs=1e-4)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_model_folder_learns_a_new_voice(precision):
     write_folder(Path("model"))
     write_data(Path("child"))

@@ -17,6 +17,7 @@ from tests.nmt import watched
 from tests.nmt.architectures import TASKS, write_model
 from tests.nmt.test_backends import ODD
 from tests.nmt.test_pretrained import flags
+from tests.nmt.test_training import lines, validations
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
@@ -24,12 +25,8 @@ pytestmark = [
 ]
 
 
-def lines(path):
-    return Path(path).read_text().splitlines()
-
-
 def losses(folder):
-    return [x["loss"] for x in json.loads(Path(folder, "metrics.json").read_text())["validations"]]
+    return [each["loss"] for each in validations(folder)]
 
 
 @pytest.mark.parametrize("precision", ["fp32", "auto", "fp16"])

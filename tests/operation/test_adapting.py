@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.operation import killing
-from tests.operation.test_faults import ending, files_of_at_most, started
+from tests.operation.test_faults import ending_at_a_closed_pipe, files_of_at_most
 from tests.operation.test_kills import contents
 
 pytestmark = pytest.mark.usefixtures("inputs")
@@ -65,11 +65,7 @@ def test_training_outlives_a_full_disk_or_ctrl_c_at_its_end(cli, monkeypatch):
 
 @needs_torch
 def test_training_into_a_closed_pipe_still_writes_its_model():
-    reader, writer = os.pipe()
-    os.close(reader)
-    process = started(" ".join(map(str, [*TUNE, "-o", "out/new"])), stdout=writer)
-    os.close(writer)
-    status, log = ending(process)
+    status, log = ending_at_a_closed_pipe(" ".join(map(str, [*TUNE, "-o", "out/new"])))
     assert status == 141 and "error" not in log.lower().replace("word error", "")
     assert list(Path("out").iterdir()) == [Path("out/new")]
     assert contents(Path("out/new")).keys() >= contents(Path("vosk")).keys()

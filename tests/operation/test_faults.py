@@ -66,6 +66,14 @@ def ending(process):
     return process.returncode, message
 
 
+def ending_at_a_closed_pipe(line):
+    reader, writer = os.pipe()
+    os.close(reader)
+    process = started(line, stdout=writer)
+    os.close(writer)
+    return ending(process)
+
+
 @pytest.mark.parametrize("line", COMMANDS)
 def test_a_full_disk_or_ctrl_c_leaves_the_earlier_output(line, cli):
     cli(*line.split())
@@ -135,17 +143,16 @@ def test_a_refused_write_names_the_output_and_a_private_file_stays_private():
         "wer text text",
         "nnet3-compute net.raw ark:feats.ark ark:-",
         "cache clear",
-        "transcribe vosk speech --calibration typical.npz",
         "add-words vosk lexicon -o out/new",
     ],
 )
 def test_a_closed_pipe_ends_a_command_quietly(line):
-    reader, writer = os.pipe()
-    os.close(reader)
-    process = started(line, stdout=writer)
-    os.close(writer)
-    status, log = ending(process)
-    assert (status, re.sub("calibrated on .*\n", "", log)) == (141, "")
+    assert ending_at_a_closed_pipe(line) == (141, "")
+
+
+def test_a_closed_pipe_after_calibrating_adds_no_message():
+    status, log = ending_at_a_closed_pipe("transcribe vosk speech --calibration typical.npz")
+    assert status == 141 and re.fullmatch("calibrated on .*\n", log)
 
 
 def test_closed_standard_streams():

@@ -36,7 +36,7 @@ def p_value(sampler, peer, line, draws=DRAWS, **settings):
 def test_the_lattice_agrees_where_the_peer_applies_alpha_once():
     """It multiplies its forward sums by alpha again at each piece, which is harmless only at 1."""
     sampler = Sampler(unigram(), alpha=0.3)
-    draws = 4 * DRAWS  # The difference is small: p is then near 1e-60, and otherwise near 1e-8.
+    draws = 4 * DRAWS  # The difference is small: with DRAWS, p falls near CHANCE.
     assert p_value(sampler, unigram(scale=0.3), "ababc ab", draws, alpha=1.0) > CHANCE
     assert p_value(sampler, unigram(), "ababc ab", draws, alpha=0.3) < CHANCE
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import seamwise
-from tests.caffe.support import run_real_caffe
+from tests.caffe.support import expected_of, run_real_caffe
 from tests.places import CASES
 from tests.skipping import case_files, for_each_case
 from tests.targets import ti_importer
@@ -25,9 +25,7 @@ BEYOND_THE_AM5728 = {
 
 def case(name):
     folder = CASES / "caffe" / name
-    feeds, expected = dict(np.load(folder / "input.npz")), dict(np.load(folder / "expected.npz"))
-    if (rows := expected.get("detection_out")) is not None:
-        expected["detection_out"] = rows[:, :, rows[0, 0, :, 2] > 0]  # Without OpenCV's padding.
+    feeds, expected = dict(np.load(folder / "input.npz")), expected_of(folder)
     return (folder / "deploy.prototxt", folder / "weights.caffemodel"), feeds, expected
 
 

@@ -3,7 +3,15 @@ import pytest
 import torch
 
 import seamwise
-from tests.caffe.support import assert_same, declare, layer, load, noise, run_real_caffe
+from tests.caffe.support import (
+    assert_same,
+    declare,
+    expected_of,
+    layer,
+    load,
+    noise,
+    run_real_caffe,
+)
 from tests.caffe.test_layers import ANY_SIZE, SHAPE
 from tests.skipping import case_files, for_each_case
 from tests.train.support import outputs_of, train_a_little
@@ -18,9 +26,7 @@ def opened(folder):
 
 @for_each_case("caffe/*/deploy.prototxt")
 def test_reproduces_the_reference_case(name, cases):
-    expected = dict(np.load(cases / "caffe" / name / "expected.npz"))
-    if (rows := expected.get("detection_out")) is not None:
-        expected["detection_out"] = rows[:, :, rows[0, 0, :, 2] > 0]  # Without OpenCV's padding.
+    expected = expected_of(cases / "caffe" / name)
     assert_same(outputs_of(*opened(cases / "caffe" / name)), expected, 1e-4)
 
 
